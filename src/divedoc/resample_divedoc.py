@@ -1,0 +1,1 @@
+../../resample_divedoc.py

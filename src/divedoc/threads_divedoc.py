@@ -1,0 +1,1 @@
+../../threads_divedoc.py
