@@ -1,0 +1,70 @@
+"""Render PDF pages through pypdfium2."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from typing import Any
+
+from .limits_divedoc import check_aspect_ratio
+from .pages_divedoc import Page
+from .settings_divedoc import Size
+from .sources_divedoc import File
+
+MOST_CANVASES = 4  # A long, thin page is rendered with at most this many canvases' worth of pixels.
+
+
+@cache
+def _pdfium() -> tuple[Any, Any]:
+    """The library, and the lock that every call into it must hold: it is not thread-safe, even across documents."""
+    try:
+        import pypdfium2
+    except ImportError:
+        raise ValueError("is a PDF, which needs pypdfium2: pip install pypdfium2") from None
+    # The lock is kept on the library, since one process may hold several copies of this module.
+    fresh = threading.RLock()
+    lock = vars(pypdfium2).setdefault("_divedoc_lock", fresh)
+    if lock is fresh and hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return pypdfium2, lock
+
+
+class Pdf:
+    """A PDF file. It is opened anew for each page, because PDFium keeps all that it has parsed until it is closed."""
+
+    def __init__(self, file: File, canvas: Size, password: str | None) -> None:
+        self.file, self.canvas, self.password = file, canvas, password
+        with self._open() as document:
+            self.count = len(document)
+        self.pixels = MOST_CANVASES * math.prod(canvas)
+
+    def read(self, numbers: Iterable[int]) -> Iterator[Page]:
+        return map(self._render, numbers)
+
+    def _render(self, number: int) -> Page:
+        with self._open() as document:
+            document.init_forms()  # or filled-in fields stay blank
+            with closing(document[number]) as page:
+                width, height = page.get_size()  # with the page's rotation applied
+                check_aspect_ratio(width, height)
+                # At this scale the plan's first resize has nothing to do. The hair less keeps PDFium's ceil() on it.
+                scale = min(min(self.canvas) / min(width, height), math.sqrt(self.pixels / (width * height)))
+                with closing(page.render(scale=scale * (1 - 1e-9), rev_byteorder=True)) as bitmap:
+                    image = bitmap.to_pil()
+                    return Page(image.convert("RGB") if image.readonly else image)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        pdfium, lock = _pdfium()
+        try:
+            with lock, closing(pdfium.PdfDocument(self.file.content, password=self.password)) as document:
+                yield document
+        except pdfium.PdfiumError as error:
+            if getattr(error, "err_code", None) != pdfium.raw.FPDF_ERR_PASSWORD:
+                raise ValueError(f"is a truncated or damaged PDF ({error}); save or download it again") from None
+            cause = "is password-protected" if self.password is None else "does not open with that password"
+            raise ValueError(f"{cause}; open it with load_pages(source, password=...)") from None

@@ -1,0 +1,109 @@
+"""Decode image files through Pillow. A TIFF may hold many pages; any other file is one."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import count
+from typing import BinaryIO
+from weakref import WeakValueDictionary
+
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from .limits_divedoc import MAX_PAGE_PIXELS
+from .pages_divedoc import Page, decode, normalise, square_size
+from .sources_divedoc import File
+
+HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
+THUMBNAIL_OR_MASK = 0b101  # bits of a TIFF frame's NewSubfileType
+
+_decoding: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()
+
+
+class Raster:
+    """An image file. Only its headers are read until a page is asked for."""
+
+    def __init__(self, file: File, *, orient: bool) -> None:
+        self.file, self.orient = file, orient
+        with file.open() as stream, _readable():
+            sizes = _page_sizes(_open(stream))
+        self.frames = list(sizes)
+        self.count = len(sizes)
+        self.pixels = max(sizes.values())
+
+    def read(self, numbers: Iterable[int]) -> Iterator[Page]:
+        with self.file.open() as stream:
+            with _readable():
+                image = _open(stream)
+            for number in numbers:
+                with _readable():
+                    if image.format == "TIFF":
+                        image.seek(self.frames[number])
+                yield read_image(image, orient=self.orient)
+
+
+def read_image(image: Image.Image, *, orient: bool) -> Page:
+    """The page in the frame that an image stands on."""
+    square_size(image)  # refuses it before it is decoded
+    # Pillow decodes at first use, and two threads that do so to one image corrupt it.
+    with _decoding.setdefault(id(image), threading.Lock()), _readable():
+        turn = decode(image, orient=orient)
+    return normalise(image, turn)
+
+
+def _open(stream: BinaryIO) -> Image.Image:
+    if stream.read(12)[4:].startswith(HEIF_BRANDS) and not _register_heif():
+        raise ImportError("is a HEIC image, which needs pillow-heif: pip install pillow-heif")
+    return Image.open(stream)
+
+
+@cache
+def _register_heif() -> bool:
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        return False
+    register_heif_opener()
+    return True
+
+
+def _page_sizes(image: Image.Image) -> dict[int, int]:
+    """The pixel count of each frame that is a page."""
+    first = {0: math.prod(image.size)}
+    if not hasattr(image, "tag_v2"):
+        return first
+    sizes = {}
+    for frame in count():
+        try:
+            image.seek(frame)
+        except EOFError:
+            break
+        if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & THUMBNAIL_OR_MASK:
+            sizes[frame] = math.prod(image.size)
+    return sizes or first
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    """Turn whatever a decoder raises into a ValueError that gives the cause."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except ImportError as error:
+        raise ValueError(str(error)) from None
+    except Image.DecompressionBombError as error:
+        raise ValueError(
+            f"is over the limit of {MAX_PAGE_PIXELS // 10**6} megapixels a page, or Pillow's own ({error}); scale it down"
+        ) from None
+    except UnidentifiedImageError:
+        raise ValueError(
+            "is not an image or a PDF, or is truncated in its header; save it as PNG, JPEG or PDF"
+        ) from None
+    except Exception as error:  # Decoders raise OSError, SyntaxError, EOFError, struct.error and more.
+        raise ValueError(
+            f"is truncated or damaged, or was closed before it was read ({error}); save or open it again"
+        ) from error

@@ -1,0 +1,1 @@
+../../documents_divedoc.py

@@ -1,0 +1,1 @@
+../../pages_divedoc.py
