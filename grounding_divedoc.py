@@ -1,0 +1,93 @@
+"""Boxes as PaliGemma's loc and seg tokens, and back."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+LAST_BIN = 1023
+SEG_CODES, SEG_VALUES = 16, 128
+
+Box = tuple[float, float, float, float]  # x0, y0, x1, y1
+Frame = Callable[[float, float], tuple[float, float]]
+
+_TOKEN = r"<loc\d+>|<seg\d+>"
+_RUN = re.compile(r"((?:<loc\d+>)+)( ?(?:<seg\d+>)+)?", re.ASCII)
+_WELL_FORMED = re.compile(rf"(?:<loc\d{{4}}>){{4}}(?: ?(?:<seg\d{{3}}>){{{SEG_CODES}}})?")
+
+
+class Region(NamedTuple):
+    box: Box
+    label: str = ""
+    seg: tuple[int, ...] | None = None
+
+
+def parse_box(box: Any, owner: str) -> Box:
+    try:
+        x0, y0, x1, y1 = box.tolist() if hasattr(box, "tolist") else box
+        valid = math.isfinite(x0 + y0 + x1 + y1) and x0 <= x1 and y0 <= y1
+    except (TypeError, ValueError):
+        valid = False
+    if not valid:
+        raise ValueError(
+            f"has the box {box!r} on {owner}; a box is four numbers (x0, y0, x1, y1) with x0 <= x1, y0 <= y1"
+        )
+    return x0, y0, x1, y1
+
+
+def encode_regions(regions: Iterable[Any], to_frame: Frame) -> str:
+    """
+    >>> encode_regions([Region((0, 0, 50, 100), "total")], lambda x, y: (x / 100, y / 100))
+    '<loc0000><loc0000><loc1023><loc0512> total'
+    """
+    parts = []
+    for index, region in enumerate(regions):
+        box, label, seg = _parse_region(region, f"region {index}")
+        x0, y0, x1, y1 = _map_box(box, to_frame)
+        locs = "".join(f"<loc{round(min(max(value, 0), 1) * LAST_BIN):04}>" for value in (y0, x0, y1, x1))
+        parts.append(locs + "".join(f"<seg{code:03}>" for code in seg or ()) + (f" {label}" if label else ""))
+    return " ; ".join(parts)
+
+
+def decode_regions(text: str, to_page: Frame, page_size: tuple[float, float], controls: Iterable[str]) -> list[Region]:
+    """The well-formed regions in a text. A label ends at the next box, or at a control token such as EOS."""
+    if not isinstance(text, str):
+        raise TypeError(f"text must be one decoded answer, not {type(text).__name__}")
+    ending = re.compile("|".join(map(re.escape, controls)))
+    runs = list(_RUN.finditer(text))
+    regions = []
+    for run, end in zip(runs, [*(run.start() for run in runs[1:]), len(text)], strict=False):
+        label = ending.split(text[run.end() : end], maxsplit=1)[0].strip()
+        if not _WELL_FORMED.fullmatch(run[0]) or re.search(_TOKEN, label):
+            continue
+        y0, x0, y1, x1, *seg = map(int, re.findall(r"\d+", run[0]))
+        if not (y0 <= y1 <= LAST_BIN and x0 <= x1 <= LAST_BIN and max(seg, default=0) < SEG_VALUES):
+            continue
+        if end < len(text) or label.endswith(" ;"):
+            label = label.removesuffix(";").rstrip()
+        box = _map_box((x0 / LAST_BIN, y0 / LAST_BIN, x1 / LAST_BIN, y1 / LAST_BIN), to_page)
+        left, top, right, bottom = (
+            min(max(value, 0.0), float(edge)) for value, edge in zip(box, page_size * 2, strict=True)
+        )
+        regions.append(Region((left, top, right, bottom), label, tuple(seg) or None))
+    return regions
+
+
+def _parse_region(region: Any, name: str) -> Region:
+    fields = region._asdict() if hasattr(region, "_asdict") else region
+    if not isinstance(fields, Mapping) or "box" not in fields:
+        raise TypeError(f"has {region!r} as {name}; pass a Region, or a dict with box, label and optional seg")
+    label, seg = fields.get("label"), fields.get("seg")
+    if label is not None and (not isinstance(label, str) or re.search(_TOKEN, label)):
+        raise ValueError(f"has the label {label!r} on {name}; a label is text without loc or seg tokens")
+    codes = () if seg is None else tuple(seg)
+    if len(codes) not in (0, SEG_CODES) or any(code not in range(SEG_VALUES) for code in codes):
+        raise ValueError(f"has the seg {seg!r} on {name}; a seg is {SEG_CODES} integers from 0 to {SEG_VALUES - 1}")
+    return Region(parse_box(fields["box"], name), label or "", tuple(map(int, codes)))
+
+
+def _map_box(box: Box, frame: Frame) -> Box:
+    (x0, y0), (x1, y1) = frame(*box[:2]), frame(*box[2:])
+    return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)  # A rotation swaps corners.

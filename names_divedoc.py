@@ -1,0 +1,14 @@
+"""The names of a saved processor's files."""
+
+CONFIG = "processor_config.json"
+TEMPLATE = "chat_template.jinja"
+VOCABULARY = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+DATA_FILES = (CONFIG, TEMPLATE, VOCABULARY, TOKENIZER_CONFIG)
+
+# Where one of these lies beside our files, some version of transformers reads it in their place.
+SHADOWING_FILES = ("preprocessor_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.json")
+
+
+def is_processor_file(name: str) -> bool:
+    return name.endswith("_divedoc.py") or name in (*DATA_FILES, *SHADOWING_FILES)

@@ -1,0 +1,1 @@
+../../entities_divedoc.py

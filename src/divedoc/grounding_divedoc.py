@@ -1,0 +1,1 @@
+../../grounding_divedoc.py

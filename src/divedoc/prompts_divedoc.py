@@ -1,0 +1,1 @@
+../../prompts_divedoc.py

@@ -1,0 +1,1 @@
+../../repo_divedoc.py

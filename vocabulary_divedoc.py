@@ -1,0 +1,116 @@
+"""Text to ids and ids to bytes, without touching the state of the tokenizer that users hold."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from tokenizers import AddedToken, Tokenizer
+
+IMAGE_TOKEN = "<image>"
+REGION_TOKENS = (*(f"<loc{index:04}>" for index in range(1024)), *(f"<seg{index:03}>" for index in range(128)))
+
+# Byte-level vocabularies spell a printable byte as itself, and the other 68, in order, from U+0100 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_UNPRINTABLE = sorted(set(range(256)) - set(_PRINTABLE))
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {chr(256 + n): byte for n, byte in enumerate(_UNPRINTABLE)}
+
+
+def clone_backend(backend: Tokenizer, added: Iterable[AddedToken]) -> Tokenizer:
+    """A tokenizer that shares the large model, but has no padding, truncation or automatic BOS."""
+    clone = Tokenizer(backend.model)
+    for part in ("normalizer", "pre_tokenizer", "decoder"):
+        if getattr(backend, part) is not None:
+            setattr(clone, part, getattr(backend, part))
+    clone.add_tokens(list(added))
+    return clone
+
+
+def signature(tokenizer: Any) -> tuple[Any, ...]:
+    """Changes when a user adds tokens to the tokenizer or gives a control token's role to another."""
+    added = len(tokenizer.backend_tokenizer.get_added_tokens_decoder())
+    return added, tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token
+
+
+class Vocabulary:
+    """A snapshot of a tokenizer. It never changes, so threads can share it."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer, self.signature = tokenizer, signature(tokenizer)
+        self._backend = tokenizer.backend_tokenizer
+        self._added: dict[int, AddedToken] = dict(sorted(self._backend.get_added_tokens_decoder().items()))
+        self._bytes: dict[int, bytes] = {}
+        self.bos, self.eos = str(tokenizer.bos_token), str(tokenizer.eos_token)
+        controls = (self.bos, self.eos, str(tokenizer.pad_token), IMAGE_TOKEN)
+        self.bos_id, self.eos_id, self.pad_id, self.image_id = ids = [self.token_id(token) for token in controls]
+        self.controls = dict(zip(controls, ids, strict=True))
+        self.special_ids = {id_ for id_, token in self._added.items() if token.special}
+        self._prose = self._spelling_out(set(ids))
+        self.newline = self.encode("\n")
+
+    def token_id(self, token: str) -> int:
+        id_ = self._backend.token_to_id(token)
+        if id_ is None:
+            raise ValueError(f"the vocabulary has no token {token!r}; add it with processor.tokenizer.add_tokens")
+        return id_
+
+    @property
+    def size(self) -> int:
+        return max(self._backend.get_vocab_size(with_added_tokens=False), max(self._added) + 1)
+
+    def encode(self, text: str) -> list[int]:
+        """Ids of a question or an answer. Control tokens spelled in it stay text; loc and seg tokens are tokens."""
+        return self._prose.encode(_whole_characters(text), add_special_tokens=False).ids if text else []
+
+    def encode_words(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Ids, each one's word, and its character span in that word. No piece spans words, and all of it is text."""
+        _whole_characters("".join(words))
+        pieces = self._plain.encode(list(words), is_pretokenized=True, add_special_tokens=False)
+        offsets = np.array(pieces.offsets, np.int64).reshape(-1, 2)
+        return np.array(pieces.ids, np.int64), np.array(pieces.word_ids, np.int64), offsets
+
+    def token_bytes(self, id_: int) -> bytes:
+        """What a token spells, which may be part of a character. An id beyond the vocabulary spells nothing."""
+        if id_ not in self._bytes:
+            token = self._backend.id_to_token(id_) if id_ >= 0 else None
+            if token is None:
+                spelled = b""
+            elif re.fullmatch("<0x[0-9A-F]{2}>", token):
+                spelled = bytes.fromhex(token[3:5])
+            else:
+                # Behind a newline, because some decoders strip the space from the first token.
+                text = self._backend.decode([*self.newline, id_], skip_special_tokens=False)[1:]
+                partial = "\ufffd" in text and all(character in _BYTE_OF for character in token)
+                spelled = bytes(_BYTE_OF[character] for character in token) if partial else text.encode()
+            self._bytes[id_] = spelled
+        return self._bytes[id_]
+
+    @cached_property
+    def _plain(self) -> Tokenizer:
+        return self._spelling_out({*self.special_ids, *self.controls.values(), *map(self.token_id, REGION_TOKENS)})
+
+    def _spelling_out(self, ids: set[int]) -> Tokenizer:
+        """A tokenizer that treats these added tokens as ordinary text."""
+        flags = ("single_word", "lstrip", "rstrip", "normalized")
+        clone = clone_backend(
+            self._backend,
+            (
+                AddedToken(token.content, special=id_ in ids, **{flag: getattr(token, flag) for flag in flags})
+                for id_, token in self._added.items()
+            ),
+        )
+        clone.encode_special_tokens = True
+        return clone
+
+
+def _whole_characters(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"holds half of a character ({text[error.start]!a}); read its file again with the right encoding"
+        ) from None
+    return text
