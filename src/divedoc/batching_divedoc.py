@@ -1,0 +1,1 @@
+../../batching_divedoc.py

@@ -1,0 +1,1 @@
+../../records_divedoc.py

@@ -1,0 +1,1 @@
+../../upstream_divedoc.py

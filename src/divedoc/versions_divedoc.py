@@ -1,0 +1,1 @@
+../../versions_divedoc.py
