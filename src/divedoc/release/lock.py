@@ -1,0 +1,57 @@
+"""The lock file: what a release is made from, what its files hash to, and how it behaves."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+LOCK = "divedoc.lock.json"
+CARD = "README.md"  # Not hashed: the target repo may have its own, and cards are edited on the Hub.
+LOCK_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Lock:
+    variant: str
+    pins: dict[str, str]
+    files: dict[str, str]
+    fingerprints: dict[str, dict[str, str]]
+    format_version: int = LOCK_FORMAT
+
+    @classmethod
+    def read(cls, path: Path) -> Lock:
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] > LOCK_FORMAT:
+                raise ValueError(f"its format {content['format_version']} needs a newer divedoc")
+            lock = cls(**content)
+            if not all(re.fullmatch(r"\w[\w.-]*", name) for name in lock.files.keys()):  # noqa: SIM118
+                raise ValueError("it names a file outside the release")
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{LOCK} cannot be read ({error}); upgrade divedoc, or fetch the release again") from None
+        return lock
+
+    def to_bytes(self) -> bytes:
+        return (json.dumps(asdict(self), indent=2, sort_keys=True) + "\n").encode()
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def changed_behaviour(older: Mapping[str, Mapping[str, str]], newer: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """The older release's fingerprints that the newer does not have alike. Those that it adds are no change.
+
+    >>> changed_behaviour({"tokens": {"a": "1", "b": "2"}}, {"tokens": {"a": "1", "b": "3", "c": "4"}})
+    ['tokens/b']
+    """
+    return [
+        f"{stage}/{case}"
+        for stage, digests in older.items()
+        for case, digest in digests.items()
+        if newer.get(stage, {}).get(case) != digest
+    ]

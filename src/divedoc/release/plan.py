@@ -1,0 +1,112 @@
+"""Decide what a push may change, from what the Hub repo holds. Nothing is written here."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from huggingface_hub import HfApi
+from huggingface_hub.utils import GatedRepoError, RepositoryNotFoundError
+
+from ..names_divedoc import SHADOWING_FILES
+from .card import is_untouched
+from .hub import Release, hub_step
+from .lock import CARD, LOCK, Lock, changed_behaviour, sha256
+
+Version = tuple[int, ...]
+
+
+def parse_version(text: str) -> Version | None:
+    """
+    >>> parse_version("v1.20.3"), parse_version("1.2")
+    ((1, 20, 3), None)
+    """
+    match = re.fullmatch(r"v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)", text)
+    return tuple(map(int, match.groups())) if match else None
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A Hub repo as it was read. `head` is None where it does not exist."""
+
+    repo: str
+    head: Release | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    blobs: Mapping[str, str] = field(default_factory=dict)  # SHA-256 of LFS files, git's SHA-1 of the others
+
+    @classmethod
+    def read(cls, api: HfApi, repo: str, commit: str | None = None) -> Remote:
+        with hub_step(f"read {repo}"):
+            try:
+                info = api.model_info(repo, revision=commit, files_metadata=True)
+            except GatedRepoError:
+                raise
+            except RepositoryNotFoundError:
+                return cls(repo)
+            tags = {tag.name: tag.target_commit for tag in api.list_repo_refs(repo).tags}
+        blobs = {file.rfilename: file.lfs.sha256 if file.lfs else file.blob_id for file in info.siblings or ()}
+        return cls(repo, Release(repo, info.sha, frozenset(blobs)), tags, blobs)
+
+    def holds(self, name: str, content: bytes) -> bool:
+        git_id = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
+        return self.blobs.get(name) in (git_id, sha256(content))
+
+
+@dataclass(frozen=True)
+class Plan:
+    uploads: list[str] = field(default_factory=list)
+    deletions: list[str] = field(default_factory=list)
+    keeps_readme: bool = False
+    already_tagged: bool = False
+
+
+def plan_push(remote: Remote, folder: Path, tag: str, *, replace: bool) -> Plan:
+    lock = Lock.read(folder / LOCK)
+    if tag in remote.tags:
+        if Release.open(remote.repo, tag).lock() != lock:
+            raise ValueError(
+                f"{tag} of {remote.repo} already holds another release, and a tag never moves; raise the version"
+            )
+        return Plan(already_tagged=True)
+    _check_version(remote, lock, tag)
+    earlier = remote.head.lock() if remote.head else None
+    owned = {LOCK, *earlier.files} if earlier else set()
+    changed = [name for name in (*lock.files, LOCK) if not remote.holds(name, (folder / name).read_bytes())]
+    shadows = [name for name in SHADOWING_FILES if name in remote.blobs]
+    if not replace and (
+        in_the_way := [name for name in changed if name in remote.blobs and name not in owned] + shadows
+    ):
+        raise ValueError(
+            f"{remote.repo} holds {', '.join(in_the_way)}, which no release put there and which would clash with or "
+            "shadow this one; pass --replace to overwrite or delete just those"
+        )
+    retired = [name for name in sorted(owned) if name in remote.blobs and name not in (*lock.files, LOCK)]
+    keeps_readme = bool(remote.head and CARD in remote.blobs and not is_untouched(remote.head.path(CARD).read_bytes()))
+    if not keeps_readme and not remote.holds(CARD, (folder / CARD).read_bytes()):
+        changed.append(CARD)
+    return Plan(changed, retired + shadows, keeps_readme)
+
+
+def _check_version(remote: Remote, lock: Lock, tag: str) -> None:
+    """Within a major version all releases behave alike, so this one is held to its neighbours on either side."""
+    version = parse_version(tag) or ()
+    siblings = sorted(
+        (other, name) for name in remote.tags if (other := parse_version(name)) and other[0] == version[0]
+    )
+    before = [name for other, name in reversed(siblings) if other < version]
+    after = [name for other, name in siblings if other > version]
+    for names in (before, after):
+        # A model's repo may have version tags from before its first release of this processor.
+        name, other = next(
+            ((name, found) for name in names if (found := Release.open(remote.repo, name).lock())), ("", None)
+        )
+        older, newer = (other, lock) if names is before else (lock, other)
+        if older and newer and (changed := changed_behaviour(older.fingerprints, newer.fingerprints)):
+            major = max(other[0] for name in remote.tags if (other := parse_version(name))) + 1
+            raise ValueError(
+                f"{tag} behaves differently from {name} ({', '.join(changed)}), so the major version must rise; "
+                f"push it as {major}.0.0"
+            )

@@ -1,0 +1,98 @@
+"""Verify a release: its hashes first, and only then its code, in a process of its own."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from ..names_divedoc import CONFIG, DATA_FILES, SHADOWING_FILES, is_processor_file
+from ..versions_divedoc import library_versions
+from .hub import Release
+from .lock import LOCK, Lock, sha256
+
+CHECK = Path(__file__).with_name("check.py")
+
+
+def verify_release(source: str, revision: str | None = None, *, upstream: bool = False, from_hub: bool = False) -> str:
+    """Returns a line that says what was checked, or raises. `from_hub` loads the repo by its name, as users do."""
+    release = Release.open(source, revision)
+    lock = release.lock()
+    with tempfile.TemporaryDirectory() as scratch:
+        # What runs is this copy: the very bytes that were hashed, and no file that the lock does not know.
+        copy = Path(scratch, "release")
+        copy.mkdir()
+        for name, content in (_hashed_files(release, lock) if lock else _unlocked_files(release)).items():
+            (copy / name).write_bytes(content)
+        _run_check([release.source, str(release.commit)] if from_hub else [str(copy)], Path(scratch))
+        notes = [
+            f"{len(lock.files)} file hashes" if lock else f"no {LOCK}, so no hashes",
+            "pixel and token fingerprints",
+        ]
+        if upstream:
+            notes.append(_compare_upstream(copy))
+    return f"verified {release}: {'; '.join(notes)} ({library_versions()})"
+
+
+def _hashed_files(release: Release, lock: Lock) -> dict[str, bytes]:
+    if unlisted := sorted(release.names.intersection([*DATA_FILES, *SHADOWING_FILES]) - lock.files.keys()):
+        raise ValueError(
+            f"{release} holds {', '.join(unlisted)}, which would be loaded but is not in {LOCK}; remove it"
+        )
+    files = {}
+    for name, digest in lock.files.items():
+        files[name] = release.path(name).read_bytes()
+        if sha256(files[name]) != digest:
+            raise ValueError(f"{name} in {release} does not match its hash in {LOCK}; none of the repo's code was run")
+    if json.loads(files.get(CONFIG, b"{}")).get("fingerprints") != lock.fingerprints:
+        raise ValueError(
+            f"the fingerprints (pixels, tokens) in {LOCK} are not those in {CONFIG}; fetch the release again"
+        )
+    return files
+
+
+def _unlocked_files(release: Release) -> dict[str, bytes]:
+    """The checkout and saved folders have fingerprints but no lock."""
+    config = json.loads(release.path(CONFIG).read_bytes())
+    if "lock" in config:
+        raise FileNotFoundError(f"{release} is a release that has lost its {LOCK}; fetch it again")
+    if "fingerprints" not in config:
+        raise ValueError(f"{release} records no fingerprints; load it with DIVEdocProcessor and save it again")
+    return {name: release.path(name).read_bytes() for name in filter(is_processor_file, release.names)}
+
+
+def _run_check(arguments: list[str], scratch: Path) -> None:
+    # An empty module cache, since transformers 4 would reuse the modules of any folder with the same name.
+    environment = os.environ | {"HF_MODULES_CACHE": str(scratch / "modules")}
+    result = subprocess.run(
+        [sys.executable, CHECK, *arguments], env=environment, capture_output=True, text=True, check=False
+    )
+    if result.returncode:
+        cause = (result.stderr.strip() or f"the check died with status {result.returncode}").splitlines()[-1]
+        raise ValueError(cause if library_versions() in cause else f"loading failed on {library_versions()}: {cause}")
+
+
+def _compare_upstream(folder: Path) -> str:
+    # Imported here: nothing else in this process needs torch, which takes seconds to load.
+    from ..image_processing_divedoc import DIVEdocImageProcessor
+    from ..processing_divedoc import DIVEdocProcessor
+    from ..tokenizer_divedoc import tokenizer_files
+    from ..upstream_divedoc import IMAGE_SETTINGS, pinned_image_settings
+    from .build import load_tokenizer
+
+    saved = DIVEdocProcessor.from_pretrained(folder)
+    if saved.vocabulary_name == "custom":
+        raise ValueError("the tokenizer came from a folder, so there is no upstream to compare with; drop --upstream")
+    if tokenizer_files(saved.tokenizer) != tokenizer_files(load_tokenizer(saved.vocabulary_name)):
+        raise ValueError(
+            f"tokenizer.json or tokenizer_config.json differs from {saved.vocabulary_name}; build it again"
+        )
+    ours = saved.image_processor.to_dict()
+    variant = {name: ours[name] for name in ("size", "image_seq_length")}  # The one thing that DIVE-Doc changes.
+    theirs = DIVEdocImageProcessor.from_dict(pinned_image_settings(), **variant).to_dict()
+    if differing := [name for name in ours if ours[name] != theirs[name]]:
+        raise ValueError(f"the image settings in {CONFIG} differ from {IMAGE_SETTINGS} in {', '.join(differing)}")
+    return "tokenizer and image settings as upstream"
