@@ -59,7 +59,7 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
         options = {
             name: value
             for name, value in image_processor_dict.items()
-            if name not in BOOKKEEPING and value is not None and (name in SETTING_NAMES or value is not False)
+            if name not in BOOKKEEPING and value is not None and (name, value) != ("do_center_crop", False)
         }
         options |= {name: kwargs.pop(name) for name in (*SETTING_NAMES, "image_seq_length") if name in kwargs}
         return (cls(**options), kwargs) if kwargs.pop("return_unused_kwargs", False) else cls(**options)

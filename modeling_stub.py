@@ -69,6 +69,12 @@ class StubPreTrainedModel(PreTrainedModel):
     supports_gradient_checkpointing = True
     _supports_sdpa = True
 
+    def enable_input_require_grads(self) -> None:
+        # For gradient checkpointing. The inherited hook also lands on Swin's patch embedding, which returns a tuple.
+        embeddings = self.get_input_embeddings()
+        self._require_grads_hook = embeddings.register_forward_hook(lambda _, __, output: output.requires_grad_())
+        self._require_grads_hooks = [self._require_grads_hook]
+
     @classmethod
     def from_processor(cls: type[Stub], processor: Any, seed: int = 0, hidden_size: int = 64, **config: Any) -> Stub:
         """Random weights, sized for a processor. `config` takes `id2label`, for one. The global generator is untouched."""

@@ -28,6 +28,7 @@ IDLE = {
     "videos", "audio", "return_offsets_mapping", "return_text_replacement_offsets", "return_overflowing_tokens",
     "return_special_tokens_mask", "return_length", "is_split_into_words", "stride", "verbose", "tools", "documents",
 }  # fmt: skip
+ALWAYS_ON = ("return_token_type_ids", "do_convert_rgb")
 GROUPS = ("common_kwargs", "text_kwargs", "images_kwargs", "processor_kwargs")
 NO_LENGTH_LIMIT = 10**9  # A model_max_length above this is transformers' way to say that there is none.
 
@@ -76,8 +77,9 @@ def parse_options(kwargs: Mapping[str, Any], tokenizer: Any, image_names: Collec
     check_count("pad_to_multiple_of", multiple)
     if max_length is not None and max_length % multiple and (truncation or padding == "max_length"):
         raise ValueError(f"max_length={max_length} is not a multiple of pad_to_multiple_of={multiple}; change one")
-    if rest.pop("return_token_type_ids", None) is False:
-        raise ValueError("token_type_ids are always returned, since the model's attention needs them; drop the key")
+    for name in ALWAYS_ON:
+        if rest.pop(name, None) is False:
+            raise ValueError(f"{name} cannot be turned off, since the model needs it; leave it out")
     options = Options(
         padding=padding,
         padding_side=_choice("padding_side", rest.pop("padding_side", None) or tokenizer.padding_side, SIDES),

@@ -106,6 +106,13 @@ def square_size(image: Image.Image) -> Size:
 def decode(image: Image.Image, *, orient: bool) -> Turn | None:
     """Load the image's pixels, and return the turn that they still need."""
     turned_by_pillow = TURNS.get(_tiff_tags(image).get(ExifTags.Base.Orientation))
+    if turned_by_pillow in SWAPS_AXES and isinstance(image, ImageFile.ImageFile):
+        # Given a name, Pillow maps an uncompressed TIFF into memory at its turned size, which scrambles it.
+        name, image.filename = image.filename, ""
+        try:
+            image.load()
+        finally:
+            image.filename = name
     image.load()
     if not orient:
         return None if turned_by_pillow is None else INVERSES.get(turned_by_pillow, turned_by_pillow)

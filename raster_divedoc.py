@@ -7,8 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from itertools import count
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from weakref import WeakValueDictionary
 
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -29,7 +28,7 @@ class Raster:
     def __init__(self, file: File, *, orient: bool) -> None:
         self.file, self.orient = file, orient
         with file.open() as stream, _readable():
-            sizes = _page_sizes(_open(stream))
+            sizes = _page_sizes(_open(stream), stream)
         self.frames = list(sizes)
         self.count = len(sizes)
         self.pixels = max(sizes.values())
@@ -70,19 +69,22 @@ def _register_heif() -> bool:
     return True
 
 
-def _page_sizes(image: Image.Image) -> dict[int, int]:
+def _page_sizes(image: Any, stream: BinaryIO) -> dict[int, int]:
     """The pixel count of each frame that is a page."""
     first = {0: math.prod(image.size)}
-    if not hasattr(image, "tag_v2"):
+    if image.format != "TIFF":
         return first
     sizes = {}
-    for frame in count():
-        try:
-            image.seek(frame)
-        except EOFError:
-            break
+    for frame in range(image.n_frames):
+        image.seek(frame)
         if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & THUMBNAIL_OR_MASK:
             sizes[frame] = math.prod(image.size)
+    # Pillow takes a directory that is cut short for the last one, and the later pages vanish. A whole one sets `next`.
+    image.tag_v2.next = None
+    stream.seek(image.tag_v2.offset)
+    image.tag_v2.load(stream)
+    if image.tag_v2.next is None:
+        raise EOFError(f"it ends within the tags of page {image.tell()}")
     return sizes or first
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import os
+import string
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import quote
 from urllib.request import Request, urlopen
 
 from .limits_divedoc import DOWNLOAD_SECONDS, MAX_DOWNLOAD_BYTES
@@ -88,7 +90,9 @@ def _download(url: str) -> bytes:
     too_large = f"it is over the limit of {MAX_DOWNLOAD_BYTES // 2**20} MiB"
     content = io.BytesIO()
     try:
-        with urlopen(Request(url, headers={"User-Agent": "divedoc"}), timeout=DOWNLOAD_SECONDS) as response:
+        # Addresses are pasted as browsers show them, with spaces and accents. Data URLs hold neither.
+        address = url if url[:5].lower() == "data:" else quote(url, safe=string.punctuation)
+        with urlopen(Request(address, headers={"User-Agent": "divedoc"}), timeout=DOWNLOAD_SECONDS) as response:
             announced = int(response.headers.get("Content-Length", 0))
             if announced > MAX_DOWNLOAD_BYTES:
                 raise ValueError(too_large)

@@ -1,0 +1,49 @@
+"""Run the benchmarks and print their tables as Markdown."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import torch
+import typer
+
+from divedoc.versions_divedoc import library_versions
+
+from .calls import draw_chart, headline, time_pages
+from .features import features
+from .gpu import gpu
+from .harness import Bench
+from .processes import has_proc, memory, start_up
+
+
+def main(
+    parts: Annotated[
+        list[str] | None, typer.Argument(help="calls, start-up, memory, features, gpu. Default: all.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(envvar="DIVEDOC_TEST_DATA", help="Real pages. Default: drawn ones.")
+    ] = None,
+    chart: Annotated[Path | None, typer.Option(help="Draw the time of each page into this file.")] = None,
+    threads: int = 2,
+) -> None:
+    def calls(bench: Bench) -> str:
+        pages = time_pages(bench)
+        if chart:
+            draw_chart(pages, chart)
+        return headline(bench, pages)
+
+    runners = {"calls": calls, "start-up": start_up, "features": features}
+    runners |= {"memory": memory} if has_proc() else {}
+    runners |= {"gpu": gpu} if torch.cuda.is_available() else {}
+    if unknown := set(parts or ()) - runners.keys():
+        raise typer.BadParameter(f"{', '.join(unknown)} cannot run here; choose from {', '.join(runners)}")
+    torch.set_num_threads(threads)
+    print(f"{library_versions()}; {threads} threads")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench.prepare(data, Path(scratch))
+        for part in parts or runners:
+            print(f"\n## {part}\n\n{runners[part](bench)}", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,87 @@
+"""What every benchmark shares: the contestants, the pages and the clock."""
+
+import random
+import statistics
+import tarfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import transformers
+from PIL import Image, ImageDraw, ImageFont
+
+from divedoc.release.build import build_release
+
+QUESTION = "<image>What is the total amount due?"
+SIZE = {"height": 2048, "width": 2048}
+
+
+@dataclass(frozen=True)
+class Bench:
+    release: Path
+    files: list[Path]
+    ours: Any
+    peer: Any
+
+    @classmethod
+    def prepare(cls, data: Path | None, scratch: Path) -> "Bench":
+        """With a data folder, its real pages and Gemma's vocabulary; without, drawn pages and the embedded one."""
+        tokenizer = "embedded"
+        if data:
+            with tarfile.open(data / "paligemma-standin.tar.xz") as archive:
+                archive.extractall(scratch, filter="data")
+            tokenizer = str(scratch / "paligemma-standin")
+        release = scratch / "release"
+        build_release(release, tokenizer=tokenizer)
+        files = sorted((data / "pages").iterdir()) if data else drawn_files(scratch)
+        ours = transformers.AutoProcessor.from_pretrained(release, trust_remote_code=True)
+        return cls(release, files, ours, stock(release))
+
+
+def stock(release: Path, image_processor: str = "DonutImageProcessor") -> Any:
+    """transformers 5's PaliGemma processor over its Donut image processor, which by default runs on torchvision."""
+    donut = getattr(transformers, image_processor)(size=SIZE)
+    donut.image_seq_length = 4096
+    return transformers.PaliGemmaProcessor(donut, transformers.AutoTokenizer.from_pretrained(release))
+
+
+def draw_page(width: int, height: int, *, colour: bool) -> Image.Image:
+    """Lines of text. A colour page has tinted paper, so that no band of it takes the grey path."""
+    chance, size = random.Random(width), max(10, width // 70)
+    page = Image.new("RGB", (width, height), "#fbf5e6" if colour else "white")
+    draw, font = ImageDraw.Draw(page), ImageFont.load_default(size)
+    for y in range(3 * size, height - 3 * size, 2 * size):
+        words = ("".join(chance.choices("etaoinshrdlu0123", k=chance.randint(2, 9))) for _ in range(17))
+        draw.text((4 * size, y), " ".join(words), "#203080" if colour else "black", font)
+    return page
+
+
+def drawn_files(folder: Path) -> list[Path]:
+    sizes = [(850, 1100), (1700, 2200), (2480, 3508), (3300, 2550), (4961, 7016), (800, 6000)]
+    files = []
+    for index, (width, height) in enumerate(sizes):
+        for tint in ("grey", "colour"):
+            files.append(folder / f"{tint}_{width}x{height}.{('png', 'jpg')[index % 2]}")
+            draw_page(width, height, colour=tint == "colour").save(files[-1])
+    return files
+
+
+def race(*contestants: Callable[[], Any], rounds: int = 7) -> list[float]:
+    """Median milliseconds of each. They take turns, so that a busy spell of the machine hits them alike."""
+    times: list[list[float]] = [[] for _ in contestants]
+    for _ in range(rounds):
+        for run, record in zip(contestants, times, strict=True):
+            run()  # Warms it up, and outlasts the spinning of the threads that torch leaves behind the peer.
+            start = time.perf_counter()
+            run()
+            record.append(1000 * (time.perf_counter() - start))
+    return [statistics.median(record) for record in times]
+
+
+def table(header: list[str], rows: list[list[Any]]) -> str:
+    def cell(value: Any) -> str:
+        return f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f}" if isinstance(value, float) else str(value)
+
+    return "\n".join(f"| {' | '.join(map(cell, row))} |" for row in [header, ["---"] * len(header), *rows])

@@ -1,0 +1,80 @@
+import io
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from divedoc import embedded_processor
+
+ROOT = Path(__file__).parents[1]
+
+
+def tiny(**settings):
+    return embedded_processor(**{"size": 64, "image_seq_length": 4} | settings)
+
+
+def draw_page(seed=0, size=(90, 120)):
+    """A page of few colours that no turn or flip maps onto itself."""
+    page = Image.new("RGB", size, "white")
+    draw = ImageDraw.Draw(page)
+    draw.rectangle((5, 6, 40, 20 + seed), "black")
+    draw.rectangle((50, 70, 80, 100), (200, 30, 30))
+    draw.line((0, 110, 60 + seed, 40), (30, 60, 220), 3)
+    return page
+
+
+def noise(width, height, channels=3, seed=0):
+    return (
+        np.random.default_rng(seed)
+        .integers(0, 256, (height, width, channels), np.uint8)
+        .squeeze(2 if channels == 1 else ())
+    )
+
+
+def saved(image, format, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def pixels(processor, images, **options):
+    return processor.image_processor(images, return_tensors="np", **options)["pixel_values"]
+
+
+def assert_same(actual, expected):
+    assert set(actual) == set(expected)
+    for name in expected:
+        np.testing.assert_array_equal(np.asarray(actual[name]), np.asarray(expected[name]), err_msg=name)
+
+
+def spelled(processor, ids):
+    return processor.decode([id_ for id_ in np.asarray(ids).tolist() if id_ != -100])
+
+
+def user(text, *pages):
+    return {
+        "role": "user",
+        "content": [*({"type": "image", "image": page} for page in pages), {"type": "text", "text": text}],
+    }
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def run_python(code, *arguments, python=sys.executable, cwd=None, **environment):
+    """Run code in a fresh, offline process, which must succeed."""
+    result = subprocess.run(
+        [python, "-c", textwrap.dedent(code), *map(str, arguments)],
+        env=os.environ | {"HF_HUB_OFFLINE": "1"} | {name: str(value) for name, value in environment.items()},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result

@@ -1,0 +1,56 @@
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, draw_page
+
+
+def run_example(name, *arguments, **environment):
+    command = [sys.executable, ROOT / "examples" / name, *map(str, arguments)]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=280)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_a_short_fine_tune_learns_from_the_pixels(tmp_path):
+    # Guessing gets about 38 right. One thread, since test workers that share cores spin on each other.
+    printed = run_example("finetune.py", tmp_path, "--steps", 500, "--least", 0.6, OMP_NUM_THREADS="1")
+    assert int(printed.splitlines()[-1].split()[0]) >= 60
+
+
+def test_ray_shards_equal_one_process_and_bad_rows_are_listed(p, tmp_path):
+    pytest.importorskip("ray")
+    parquet = pytest.importorskip("pyarrow.parquet")
+    p.save_pretrained(tmp_path / "repo")
+    rows = [{"image": f"{n}.png", "question": f"Größe {n}?", "answer": str(n)} for n in range(20)]
+    for n, row in enumerate(rows):
+        draw_page(n).save(tmp_path / row["image"])
+    bad = ["", '{"image": ', json.dumps(rows[0] | {"image": "lost.png"}), json.dumps(rows[0] | {"question": 7})]
+    lines = [json.dumps(row, ensure_ascii=False) for row in rows] + bad
+    (tmp_path / "rows.jsonl").write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
+    # Without this file Ray asks the cloud providers' metadata addresses where it runs, even with reporting off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    with tempfile.TemporaryDirectory() as short_path:  # for Ray's sockets
+        run_example(
+            "ray_shards.py",
+            *(tmp_path / "rows.jsonl", tmp_path / "out", "--repo", tmp_path / "repo", "--train", "--workers", 2),
+            HOME=str(tmp_path),
+            RAY_ADDRESS="local",
+            RAY_TMPDIR=short_path,
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On every system, this binds Ray to loopback.
+        )
+    shards = parquet.read_table(tmp_path / "out/shards").sort_by("line").to_pylist()
+    for shard, row in zip(shards, rows, strict=True):
+        expected = p(tmp_path / row["image"], row["question"], suffix=row["answer"], return_tensors="pt")
+        compact = np.frombuffer(shard["pixel_values"], np.uint8).reshape(shard["pixel_shape"])
+        assert torch.equal(p.image_processor.finish(compact), expected.pixel_values)
+        assert all(shard[name] == expected[name][0].tolist() for name in ("input_ids", "token_type_ids", "labels"))
+    listed = list(map(json.loads, (tmp_path / "out/bad_rows.jsonl").read_text("utf-8").splitlines()))
+    assert [(row["line"], row["row"]) for row in listed] == list(enumerate(bad[1:], 22))
+    assert "not valid JSON" in listed[0]["error"] and "lost.png does not exist" in listed[1]["error"]

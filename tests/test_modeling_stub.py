@@ -1,0 +1,170 @@
+import pytest
+import torch
+from helpers import assistant, draw_page, spelled, tiny, user
+from transformers import AutoModelForImageTextToText, AutoModelForTokenClassification, pipeline
+
+from divedoc import StubForConditionalGeneration, StubForTokenClassification
+
+A, B = draw_page(0), draw_page(40).rotate(180)
+ROWS = [
+    {"image": A, "question": "Who?", "answer": "Me"},
+    {"image": [B, A], "question": "And where?", "answer": "There"},
+]
+
+
+@pytest.fixture(scope="module")
+def model(p):
+    return StubForConditionalGeneration.from_processor(p).eval()
+
+
+def test_the_seed_decides_the_weights(p, model):
+    state = torch.get_rng_state()
+    weights = [StubForConditionalGeneration.from_processor(p, seed).lm_head.weight for seed in (0, 1)]
+    assert torch.equal(weights[0], model.lm_head.weight) and not torch.equal(*weights)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_no_later_token_reaches_an_earlier_answer(p, model):
+    chat = [user("Who?", A), assistant("Me"), user("When?"), assistant("Now")]
+    inputs = p.apply_chat_template(chat, tokenize=True, return_dict=True, return_tensors="pt")
+    logits, prefix = model(**inputs).logits, int((inputs.token_type_ids == 0).sum())
+    for position in range(prefix - 1, inputs.input_ids.shape[1]):
+        changed = inputs.input_ids.clone()
+        changed[0, position] += 1
+        other = model(**{**inputs, "input_ids": changed}).logits
+        assert torch.equal(other[:, :position], logits[:, :position]) == (position >= prefix)
+
+
+def test_padding_and_filler_pages_leave_the_loss_unchanged(p, model):
+    def loss(rows, **options):
+        return model(**p.collator(**options)(rows)).loss.item()
+
+    expected = (3 * loss(ROWS[:1]) + 6 * loss(ROWS[1:])) / 9
+    for options in {"padding_side": "left"}, {"padding_side": "right"}, {"max_length": 40, "max_pages": 3}:
+        assert loss(ROWS, **options) == pytest.approx(expected, abs=1e-5)
+    assert loss([ROWS[0] | {"image": B}]) != loss(ROWS[:1])
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}])
+def test_generation_is_the_same_batched_alone_and_uncached(p, model, options):
+    def answers(rows, **more):
+        inputs = p.collator(mode="predict", max_pages=2)(rows)
+        output = model.generate(
+            **inputs, max_new_tokens=5, output_logits=True, return_dict_in_generate=True, **options, **more
+        )
+        return p.decode_answers(output, inputs), torch.stack(output.logits, 1)
+
+    together, uncached, alone = answers(ROWS), answers(ROWS, use_cache=False), [answers([row]) for row in ROWS]
+    assert together[0] == uncached[0] == [texts[0] for texts, _ in alone]
+    torch.testing.assert_close(together[1], uncached[1])
+    torch.testing.assert_close(together[1], torch.cat([logits for _, logits in alone]))
+
+
+def test_stop_words_end_generation(p, model):
+    inputs = p(A, "Who?", return_tensors="pt")
+    free = model.generate(**inputs, max_new_tokens=8)
+    stop = [free[0, -8:-5].tolist()]
+    assert torch.equal(
+        model.generate(**inputs, max_new_tokens=8, stopping_criteria=p.stopping_criteria(stop, inputs)), free[:, :-5]
+    )
+    beams = model.generate(
+        **inputs,
+        max_new_tokens=8,
+        num_beams=3,
+        num_return_sequences=2,
+        stopping_criteria=p.stopping_criteria(stop, inputs),
+    )
+    assert len(p.decode_answers(beams, inputs, stop)) == 2
+
+
+def test_saved_stubs_load_by_auto_class_and_serve_the_pipeline(p, model, tmp_path):
+    model.save_pretrained(tmp_path)
+    p.save_pretrained(tmp_path)
+    assert (tmp_path / "model.safetensors").exists()
+    loaded, inputs = (
+        AutoModelForImageTextToText.from_pretrained(tmp_path, trust_remote_code=True),
+        p(A, "Who?", return_tensors="pt"),
+    )
+    p.check_model(loaded)
+    assert torch.equal(loaded(**inputs).logits, model(**inputs).logits)
+    expected = p.decode(model.generate(**inputs, max_new_tokens=4)[0, -4:], skip_special_tokens=True)
+    answer = pipeline("image-text-to-text", model=str(tmp_path), trust_remote_code=True, device="cpu")
+    options = {"max_new_tokens": 4, "return_full_text": False}
+    assert answer(A, text="Who?", **options)[0]["generated_text"] == expected
+    assert answer(text=[user("Who?", A)], **options)[0]["generated_text"] == expected
+
+
+def test_the_tagging_head_learns_through_the_collator(p, tmp_path):
+    names = {0: "O", 2: "B-SUM", 5: "B-DATE"}
+    rows = [
+        {"image": A, "words": ["pay", f"${n}", "by", f"May{n}"], "tags": ["O", "B-SUM", "O", "B-DATE"]}
+        for n in range(6)
+    ]
+    model = StubForTokenClassification.from_processor(p, id2label=names)
+    collate, optimiser = p.collator(label2id=model.config), torch.optim.AdamW(model.parameters(), 3e-3)
+    for _ in range(30):
+        model(**collate(rows)).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    model.save_pretrained(tmp_path)
+    model = AutoModelForTokenClassification.from_pretrained(tmp_path, trust_remote_code=True)
+    inputs = p.encode_words("by May2 pay $4", images=A, return_tensors="pt")
+    entities = p.decode_entities(model(**inputs).logits, inputs, model.config.id2label)[0]
+    assert [(entity.label, entity.text) for entity in entities] == [("DATE", "May2"), ("SUM", "$4")]
+
+
+REAL = {
+    "image_token_index": 257152,
+    "text_config": {"num_image_tokens": 4096, "vocab_size": 257216},
+    "vision_config": {"encoder_config": {"image_size": [2560, 1920]}},
+}
+
+
+def test_check_model_explains_each_mismatch(p, model):
+    with pytest.raises(
+        ValueError, match=r"257152, but the embedded vocabulary's is 1512.*\[2560, 1920\].*\[64, 64\].*4096.* is 4"
+    ):
+        p.check_model(REAL)
+    grown = tiny()
+    grown.tokenizer.add_tokens(["<new>"])
+    with pytest.raises(ValueError, match=r"vocab_size\) is 1513, but the processor's has 1514"):
+        grown.check_model(model.config)
+    with pytest.raises(TypeError, match="neither"):
+        p.check_model("a/repo")
+
+
+def test_check_model_accepts_the_real_config(standin):
+    type(standin)(tiny(size=(1920, 2560), image_seq_length=4096).image_processor, standin.tokenizer).check_model(REAL)
+
+
+@pytest.mark.parametrize("form", ["completion", "messages"])
+def test_trl_takes_a_step_with_our_ids_types_and_labels(p, form, tmp_path):
+    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
+    chats = [
+        [("user", "Who?"), ("assistant", "Me")],
+        [("user", "And where?"), ("assistant", "There"), ("user", "Why?"), ("assistant", "So")],
+    ]
+    chats = [
+        [{"role": role, "content": text} for role, text in chat[: 2 if form == "completion" else 4]] for chat in chats
+    ]
+    rows = [
+        {"images": [A]} | ({"messages": chat} if form == "messages" else {"prompt": chat[:1], "completion": chat[1:]})
+        for chat in chats
+    ]
+    config = trl.SFTConfig(
+        tmp_path, max_steps=1, use_cpu=True, bf16=False, report_to=[], assistant_only_loss=form == "messages"
+    )
+    model = StubForConditionalGeneration.from_processor(p)
+    before = model.model.projector.weight.clone()
+    trainer = trl.SFTTrainer(model, config, train_dataset=datasets.Dataset.from_list(rows), processing_class=tiny())
+    theirs, ours = (
+        trainer.data_collator(list(trainer.train_dataset)),
+        p.collator(padding_side="right")([{"image": A, "messages": chat} for chat in chats]),
+    )
+    for name in ours:
+        assert torch.equal(theirs[name], ours[name]), name
+    assert spelled(p, theirs["labels"][0]) == "Me<eos>"
+    assert trainer.train().training_loss == pytest.approx(
+        StubForConditionalGeneration.from_processor(p)(**ours).loss.item(), abs=1e-3
+    )
+    assert not torch.equal(before, model.model.projector.weight)

@@ -1,0 +1,140 @@
+"""build, verify and diff."""
+
+import json
+import os
+import shutil
+
+import pytest
+from helpers import ROOT, run_python
+
+from divedoc import DIVEdocProcessor
+from divedoc.embedded import root_files
+from divedoc.release.build import build_release
+from divedoc.release.diff import diff_releases
+from divedoc.release.lock import LOCK, sha256
+from divedoc.release.verify import verify_release
+
+
+@pytest.fixture
+def built(tmp_path):
+    build_release(tmp_path / "built", tokenizer="embedded")
+    return tmp_path / "built"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_a_build_is_flat_locked_and_repeatable(built):
+    files = contents(built)
+    lock = json.loads(files[LOCK])
+    assert lock["files"] == {
+        name: sha256(content) for name, content in files.items() if name not in (LOCK, "README.md")
+    }
+    assert lock["format_version"] == 1 and "NOTICE-gemma.txt" not in files
+    assert not any(name.endswith(".safetensors") for name in files)
+    build_release(built, "ard-lres", "embedded")
+    assert contents(built) != files
+    build_release(built, "frd", "embedded")
+    assert contents(built) == files
+
+
+@pytest.mark.parametrize("source", ["embedded", "standin"])
+def test_the_other_transformers_builds_the_same_bytes(source, request, tmp_path):
+    if not os.environ.get("DIVEDOC_OTHER_PYTHON"):
+        pytest.skip("set DIVEDOC_OTHER_PYTHON to a Python with the other major version of transformers")
+    tokenizer = source if source == "embedded" else str(request.getfixturevalue("standin_folder"))
+    build_release(tmp_path / "here", tokenizer=tokenizer)
+    arguments = "build", tmp_path / "there", "--tokenizer", tokenizer
+    run_python("from divedoc.cli import main; main()", *arguments, python=os.environ["DIVEDOC_OTHER_PYTHON"])
+    assert contents(tmp_path / "here") == contents(tmp_path / "there")
+    assert ("NOTICE-gemma.txt" in contents(tmp_path / "here")) == (source == "standin")
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "README.md", "tokenizer.json"])
+def test_a_build_never_overwrites_what_it_did_not_make(built, name, tmp_path):
+    (tmp_path / "mine").mkdir()
+    for folder in built, tmp_path / "mine":
+        (folder / name).write_text("my work")
+        before = contents(folder)
+        with pytest.raises(ValueError, match=f"holds {name}, which is not as a build left it"):
+            build_release(folder, tokenizer="embedded")
+        assert contents(folder) == before
+
+
+@pytest.mark.parametrize("revision", ["", "@main", "@v2"])
+def test_a_branch_or_tag_is_recorded_as_its_commit(hub, revision, tmp_path):
+    repo = hub.add("org/tok", root_files())
+    repo.tags["v2"] = repo.head
+    assert build_release(tmp_path / "out", tokenizer=f"org/tok{revision}").pins["tokenizer"] == f"org/tok@{repo.head}"
+
+
+@pytest.mark.online
+def test_gpt2_from_the_real_hub(tmp_path):
+    build_release(tmp_path / "out", tokenizer="openai-community/gpt2@607a30d783dfa663caf39e06633721c8d4cfcd7e")
+    assert verify_release(str(tmp_path / "out")).startswith("verified")
+
+
+def test_the_checkout_verifies():
+    assert "no hashes; pixel and token fingerprints" in verify_release(str(ROOT))
+
+
+def test_no_code_runs_before_the_hashes_are_checked(built, tmp_path):
+    edit(built / "limits_divedoc.py", "MAX_ROW_PAGES = 32", f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(ValueError, match=r"limits_divedoc\.py .* does not match its hash"):
+        verify_release(str(built))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "tokenizer.json").unlink(), "has no tokenizer.json"),
+        (lambda folder: (folder / LOCK).unlink(), "lost its divedoc.lock.json"),
+        (lambda folder: (folder / LOCK).write_text("[]"), "cannot be read"),
+        (lambda folder: (folder / "added_tokens.json").write_text("{}"), "holds added_tokens.json"),
+        (lambda folder: edit(folder / LOCK, '"format_version": 1', '"format_version": 2'), "newer divedoc"),
+        (lambda folder: edit(folder / LOCK, '"tokenizer.json"', '"../tokenizer.json"'), "outside the release"),
+        (lambda folder: edit(folder / LOCK, '"square": "', '"square": "0'), "fingerprints"),
+    ],
+)
+def test_damage_is_named(built, damage, message):
+    damage(built)
+    with pytest.raises((OSError, ValueError), match=message):
+        verify_release(str(built))
+
+
+def test_drift_names_the_stage_and_the_versions(tmp_path):
+    DIVEdocProcessor.from_pretrained(ROOT).save_pretrained(tmp_path)
+    edit(tmp_path / "geometry_divedoc.py", "REDUCING_GAP = 2.0", "REDUCING_GAP = 3.0")
+    with pytest.raises(ValueError, match=r"the pixels stage .*\(reduced-tall, reduced-wide\) on Python .*, pillow \d"):
+        verify_release(str(tmp_path))
+
+
+def test_diff(built, tmp_path):
+    twin = shutil.copytree(built, tmp_path / "twin")
+    assert diff_releases(str(built), str(twin)) == ["the releases are identical"]
+    edit(twin / "modeling_stub.py", "toy size", "small size")
+    assert diff_releases(str(built), str(twin)) == ["file modeling_stub.py: changed", "behaviour is the same"]
+    build_release(tmp_path / "low", "ard-lres", "embedded")
+    *lines, verdict = diff_releases(str(built), str(tmp_path / "low"))
+    assert lines == [
+        "file processor_config.json: changed",
+        "setting image_processor.size.height: 2048 -> 1536",
+        "setting image_processor.size.width: 2048 -> 1536",
+    ]
+    assert verdict.startswith("behaviour differs: pixels/enlarged") and "tokens" not in verdict
+
+
+def test_format_1_still_opens(tmp_path, page):
+    """The data files as release 1.0.0 stored them. They must load in every later release: never regenerate them."""
+    shutil.unpack_archive(ROOT / "tests/format-1.zip", tmp_path)
+    processor = DIVEdocProcessor.from_pretrained(tmp_path)
+    processor.verify()
+    assert processor(page, "Hi").input_ids[0][-4:] == [2, 305, 338, 261]
+    assert diff_releases(str(tmp_path), str(tmp_path)) == ["the releases are identical"]

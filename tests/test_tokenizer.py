@@ -1,0 +1,41 @@
+import pytest
+from helpers import assert_same, tiny
+from transformers import AutoTokenizer
+
+from divedoc import DIVEdocProcessor
+
+
+def test_the_caller_s_tokenizer_is_unchanged(standin_folder, page):
+    tokenizer = AutoTokenizer.from_pretrained(standin_folder)
+    before = tokenizer("<loc0001> x").input_ids, len(tokenizer.get_added_vocab()), tokenizer.all_special_tokens
+    processor = DIVEdocProcessor(tiny().image_processor, tokenizer)
+    assert processor(page, "<loc0001>", padding=True).input_ids == [[257152] * 4 + [2, 256001, 108]]
+    assert processor.tokenizer("<loc0001>").input_ids == [256001]
+    assert (
+        tokenizer("<loc0001> x").input_ids,
+        len(tokenizer.get_added_vocab()),
+        tokenizer.all_special_tokens,
+    ) == before
+
+
+def test_what_users_do_with_the_tokenizer_does_not_leak_into_calls(page):
+    processor = tiny()
+    expected = processor(page, "a long question")
+    processor.tokenizer(["abc", "d"], truncation=True, max_length=2, padding=True, split_special_tokens=True)
+    assert_same(processor(page, "a long question"), expected)
+    assert processor.files() == tiny().files()
+
+
+def test_tokens_added_later_are_used(page):
+    processor = tiny()
+    processor(page)
+    processor.tokenizer.add_tokens(["<cell>"])
+    processor.tokenizer.add_tokens(["<row>"], special_tokens=True)
+    assert processor(page, "", suffix="<cell><row>").labels[0][-3:] == [1513, 1514, 1]
+
+
+def test_parts_of_the_wrong_kind(p):
+    with pytest.raises(TypeError, match="tokenizer must be a fast one"):
+        DIVEdocProcessor(p.image_processor)
+    with pytest.raises(TypeError, match="must be Donut's"):
+        DIVEdocProcessor(tokenizer=p.tokenizer)
