@@ -33,9 +33,9 @@ def channels_last(array: Array, layout: str | None) -> Array:
         if layout == "channels_first" or (layout is None and first):
             array = array.swapaxes(0, 1).swapaxes(1, 2)
         if array.shape[2] not in MODES:
+            where = "in the axis that input_data_format names" if layout else "first or last"
             raise ValueError(
-                f"has shape {shape}, without 1 to 4 channels {'in the axis that input_data_format names' if layout else 'first or last'}; "
-                "a batch of grey pages is (pages, 1, height, width)"
+                f"has shape {shape}, without 1 to 4 channels {where}; stack grey pages as (pages, 1, height, width)"
             )
     check_page_size(array.shape[1], array.shape[0])
     return array

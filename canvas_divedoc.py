@@ -21,6 +21,7 @@ from .tiles_divedoc import run as run_with_kernels
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
 BITS = {1: np.uint8, 2: np.uint16, 4: np.uint32}  # The kernels move bit patterns, whatever number they stand for.
+CPU = torch.device("cpu")
 THREAD_PIXELS = 250_000  # Less than this is done before a second thread has started.
 
 
@@ -54,7 +55,7 @@ def finish(pixels: torch.Tensor, settings: Settings, dtype: torch.dtype, *, was_
         )
     table = value_table(settings, dtype, was_unit=was_unit).to(pixels.device)
     pages = pixels.reshape(-1, *pixels.shape[-3:])
-    result = _allocate(pages.shape, dtype) if pixels.is_cpu else torch.empty_like(pages, dtype=dtype)
+    result = _allocate(pages.shape, dtype, pages.device)
     for page, target in zip(pages, result, strict=True):
         for values, plane, into in zip(table, page.unbind(axis), target.unbind(axis), strict=True):
             into.copy_(values.index_select(0, plane.flatten().int()).view(plane.shape))
@@ -78,7 +79,8 @@ def draw(
         if remote:
             pixels = pixels.to(device)
         if settings.data_format == "channels_last":
-            pixels = pixels.movedim(-3, -1).contiguous()
+            planar = pixels.movedim(-3, -1)
+            pixels = _allocate(planar.shape, planar.dtype, planar.device).copy_(planar)
         return pixels if drawn_as == dtype else finish(pixels, settings, dtype, was_unit=was_unit)
 
     if batch is not None and (not remote or len(set(units)) == 1):
@@ -86,13 +88,13 @@ def draw(
     return [deliver(canvases[slot], was_unit) for slot, was_unit in enumerate(units)]
 
 
-def _allocate(shape: Sequence[int], dtype: torch.dtype, *, pinned: bool = False) -> torch.Tensor:
-    if pinned or not math.prod(shape):
-        return torch.empty(shape, dtype=dtype, pin_memory=pinned)
+def _allocate(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU, *, pinned: bool = False
+) -> torch.Tensor:
+    if pinned or device != CPU or not math.prod(shape):
+        return torch.empty(shape, dtype=dtype, device=device, pin_memory=pinned)
     # NumPy asks for huge pages and torch does not, which makes the first write ten times quicker.
-    return torch.from_numpy(
-        np.empty(shape, f"u{dtype.itemsize}" if dtype.itemsize == 1 else f"i{dtype.itemsize}")
-    ).view(dtype)
+    return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)
 
 
 def _bits(tensor: torch.Tensor) -> np.ndarray:
@@ -147,7 +149,10 @@ def _share_threads(jobs: Mapping[tuple[PendingPage, Any], Any], settings: Settin
 
     Decoding a file takes one thread, so pages go side by side, as far as they fit the memory of one largest page.
     """
-    largest = max([math.prod(settings.size), *(pending.pixels for pending, _ in jobs)])
+    sizes = [settings.size, *(pending.size for pending, _ in jobs)]
+    # A long, thin page counts by what it swells to when its short edge is scaled up.
+    swollen = [min(settings.size) ** 2 * max(size) // max(min(size), 1) // 2 for size in sizes]
+    largest = max(*map(math.prod, sizes), *swollen)
     threads = torch.get_num_threads() if largest > THREAD_PIXELS else 1
     side_by_side = max(1, min(threads, len(jobs), MAX_PAGE_PIXELS // largest))
     return side_by_side, threads // side_by_side

@@ -18,11 +18,12 @@ SOURCE_KEYS = ("image", "url", "path", "image_url", "base64")
 # For servers and trainers that render the template themselves. The processor builds the same text in `render`.
 CHAT_TEMPLATE = """\
 {%- for message in messages -%}
-    {%- set parts = [{'type': 'text', 'text': message['content']}] if message['content'] is string else message['content'] -%}
+    {%- set content = message['content'] -%}
+    {%- set parts = [{'type': 'text', 'text': content}] if content is string else content -%}
     {%- set text = parts | selectattr('type', 'equalto', 'text') | map(attribute='text') | join -%}
     {%- set pages = parts | rejectattr('type', 'equalto', 'text') | list | length -%}
     {%- if message['role'] not in (['user', 'human'] if loop.index is odd else ['assistant', 'gpt']) -%}
-        {{- raise_exception('Messages must alternate between user and assistant, the user first, with no system message.') -}}
+        {{- raise_exception('The user speaks first and the assistant in turn, with no system message.') -}}
     {%- elif pages and not loop.first -%}
         {{- raise_exception('All pages must be in the first message.') -}}
     {%- endif -%}

@@ -17,13 +17,13 @@ from .limits_divedoc import check_row_pages, counted, naming
 from .pages_divedoc import Page, PendingPage, normalise, square_size
 from .pdf_divedoc import Pdf
 from .raster_divedoc import Raster, read_image
-from .settings_divedoc import Settings
+from .settings_divedoc import Settings, Size
 from .sources_divedoc import find_file, source_name
 
 
 class Document(Protocol):
     count: int
-    pixels: int  # of its largest page
+    size: Size  # of its largest page
 
     def read(self, numbers: Iterable[int]) -> Iterator[Page]: ...
 
@@ -41,7 +41,7 @@ class InMemory:
         else:
             self.source = channels_last(source, settings.input_data_format)
             height, width, _ = self.source.shape
-        self.pixels = width * height
+        self.size = width, height
 
     def read(self, numbers: Iterable[int]) -> Iterator[Page]:
         for _ in numbers:
@@ -84,7 +84,7 @@ class Pages(Sequence[Image.Image]):
 
     def pending(self, prefix: str) -> list[PendingPage]:
         return [
-            PendingPage(prefix + self._page_name(number), self.document.pixels, partial(self._load, number))
+            PendingPage(prefix + self._page_name(number), self.document.size, partial(self._load, number))
             for number in self.numbers
         ]
 

@@ -33,7 +33,7 @@ class WordBatch(BatchFeature):
         return dict(vars(self))
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
 
 
 def word_batch(data: Mapping[str, Any], documents: Sequence[Words], row_documents: Sequence[int]) -> WordBatch:

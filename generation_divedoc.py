@@ -91,12 +91,12 @@ def decode_answers(stops: Stops, sequences: Any, prompts: np.ndarray) -> list[st
                 f"row {index} does not begin with its prompt; pass all that generate returned, and its inputs"
             )
         ids = row[length:].tolist()
-        ids = ids[: ids.index(vocabulary.eos_id)] if vocabulary.eos_id in ids else ids
+        ids = ids[: ids.index(vocabulary.eos_id) + 1] if vocabulary.eos_id in ids else ids
         pieces, end = list(map(vocabulary.token_bytes, ids)), stops.find(ids)
         kept = [
             piece if end is None else piece[: max(end - start, 0)]
             for id_, piece, start in zip(ids, pieces, accumulate(map(len, pieces), initial=0), strict=False)
-            if id_ not in vocabulary.special_ids
+            if id_ not in vocabulary.special_ids and id_ not in (vocabulary.eos_id, vocabulary.pad_id)
         ]
         answers.append(b"".join(kept).decode(errors="replace"))
     return answers

@@ -89,22 +89,34 @@ def _transpose(_typing: Any, source: Any, source_pitch: Any, target: Any, target
     return types.void(*[types.intp] * 4), emit
 
 
+@_kernel("UniTuple(int64, 2)(int64, int64, float64, float64)")
+def _window(pixel: int, length: int, scale: float, radius: float) -> tuple[int, int]:
+    centre, reach = (pixel + 0.5) * scale, radius * max(scale, 1.0)
+    return max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), length)
+
+
+@_kernel("int64(int64, int64, float64, float64)")
+def count_taps(length: int, count: int, scale: float, radius: float) -> int:
+    """The most input pixels that any of `count` output pixels draws on."""
+    taps = 0
+    for pixel in range(count):
+        start, stop = _window(pixel, length, scale, radius)
+        taps = max(taps, stop - start)
+    return taps
+
+
 @_kernel(f"void(int64, float64, float64, {_FILTER}, float64[::1])")
-def weigh(length: int, extent: float, radius: float, firsts: Any, weights: Any, curve: Any) -> None:
+def weigh(length: int, scale: float, radius: float, firsts: Any, weights: Any, curve: Any) -> None:
     """Fill in each output pixel's first input pixel and its fixed-point weights. Radius 1 is bilinear, 2 bicubic.
 
     The order of the floating-point operations is Pillow's: another order rounds some weights otherwise.
     """
     count, taps = weights.shape
-    scale = extent / count
-    stretch = max(scale, 1.0)
     for pixel in range(count):
-        centre = (pixel + 0.5) * scale
-        start = max(int(centre - radius * stretch + 0.5), 0)
-        stop = min(int(centre + radius * stretch + 0.5), length)
+        start, stop = _window(pixel, length, scale, radius)
         total = 0.0
         for tap in range(stop - start):
-            x = abs((tap + start - centre + 0.5) * (1.0 / stretch))
+            x = abs((tap + start - (pixel + 0.5) * scale + 0.5) * (1.0 / max(scale, 1.0)))
             if x >= radius:
                 curve[tap] = 0.0
             elif radius == 1:
@@ -179,41 +191,49 @@ def across(source: Any, target: Any, scratch: Any, firsts: Any, weights: Any) ->
                 _transpose(blended + y, LANES, write + y * target_pitch + left, target_pitch)
 
 
-@_kernel(f"void({_TILE}, {_TILE}, uint32[::1], int64, int64, int64, int64)")
-def reduce(source: Any, target: Any, sums: Any, width: int, height: int, across: int, down: int) -> None:
+@_kernel(f"void({_TILE}, {_TILE}, uint32[::1], uint32[::1], int64, int64, int64)")
+def reduce(source: Any, target: Any, sums: Any, blocks: Any, height: int, across: int, down: int) -> None:
     """Average blocks of `across` x `down` pixels. The blocks at the right and bottom edges may be smaller."""
+    width = len(sums)
     for plane in range(source.shape[0]):
         for y in range((height + down - 1) // down):
             rows = min(down, height - y * down)
             for x in range(width):
-                sums[x] = 0
-            for row in range(y * down, y * down + rows):
+                sums[x] = blocks[x] = 0
+            for row in range(rows):
+                pixels = source[plane, y * down + row]
                 for x in range(width):
-                    sums[x] += source[plane, row, x]
-            area = inverse = 0
-            for x in range((width + across - 1) // across):
-                left = x * across
-                columns = min(across, width - left)
-                if rows * columns != area:
-                    area = rows * columns
-                    inverse = int(np.float32(1 << 24) / np.float32(area))
-                total = area // 2
-                for column in range(columns):
-                    total += sums[np.uint64(left + column)]
-                target[plane, y, x] = (total * inverse) >> 24
+                    sums[x] += pixels[x]
+            # A block is summed at every column, not only where one begins: that vectorises, and strides do not.
+            for shift in range(across):
+                shifted = sums[shift:]
+                for x in range(len(shifted)):
+                    blocks[x] += shifted[x]
+            whole, averages = width // across, target[plane, y]
+            for start, stop, area in ((0, whole, rows * across), (whole, -(-width // across), rows * (width % across))):
+                inverse = int(np.float32(1 << 24) / np.float32(max(area, 1)))
+                for x in range(start, stop):
+                    averages[np.uint64(x)] = ((blocks[np.uint64(x * across)] + area // 2) * inverse) >> 24
 
 
 @_kernel(*(f"void({_TILE}, uint{n}[:, ::1], uint{n}[:, :, ::1], int64, int64, int64, int64)" for n in (8, 16, 32)))
 def paint(tile: Any, table: Any, canvas: Any, left: int, top: int, width: int, height: int) -> None:
     """Write whole canvas rows: the tile's pixels looked up in each channel's table, with black on either side."""
-    for channel in range(3):
-        plane = min(channel, tile.shape[0] - 1)
-        black = table[channel, 0]
-        for y in range(height):
-            row = canvas[channel, top + y]
+    alike = tile.shape[0] == 1
+    for value in range(256):
+        alike &= table[0, value] == table[1, value] == table[2, value]
+    for y in range(height):
+        first = canvas[0, top + y]
+        for channel in range(3):
+            row, values, pixels = canvas[channel, top + y], table[channel], tile[channel % tile.shape[0], y]
+            if channel and alike:
+                for x in range(len(row)):
+                    row[x] = first[x]
+                continue
+            black, middle, right = values[0], row[left:], row[left + width :]
             for x in range(left):
                 row[x] = black
             for x in range(width):
-                row[np.uint64(left + x)] = table[channel, tile[plane, y, x]]
-            for x in range(left + width, len(row)):
-                row[np.uint64(x)] = black
+                middle[x] = values[pixels[x]]
+            for x in range(len(right)):
+                right[x] = black

@@ -77,7 +77,7 @@ class StubPreTrainedModel(PreTrainedModel):
 
     @classmethod
     def from_processor(cls: type[Stub], processor: Any, seed: int = 0, hidden_size: int = 64, **config: Any) -> Stub:
-        """Random weights, sized for a processor. `config` takes `id2label`, for one. The global generator is untouched."""
+        """Random weights, sized for a processor. `config` takes further fields, such as `id2label`."""
         tokenizer, size = processor.tokenizer, processor.image_processor.to_dict()["size"]
         controls = {name: getattr(tokenizer, name) for name in ("pad_token_id", "bos_token_id", "eos_token_id")}
         encoder = {
@@ -163,7 +163,7 @@ class StubModel(StubPreTrainedModel):
                     f"got {int(slots.sum())} page tokens for {len(pages)} pages; see processor.check_model"
                 )
             if len(pages):
-                # Gemma scales embeddings up, in its embedding layer or after it, by version. Page features stay as they are.
+                # Gemma scales embeddings up, in its embedding layer or after it, by version. Undo that for pages.
                 scale = getattr(embed, "embed_scale", 1) / math.sqrt(embeddings.shape[-1])
                 features = self.page_features(pages) * scale
                 embeddings = embeddings.masked_scatter(slots[..., None], features.to(embeddings.dtype))

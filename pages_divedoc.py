@@ -79,7 +79,7 @@ class PendingPage:
     """A page that is within the limits, and not decoded yet."""
 
     name: str
-    pixels: int
+    size: Size  # or that of its document's largest page
     load: Callable[[], Page]
 
 

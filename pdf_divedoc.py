@@ -15,7 +15,7 @@ from .pages_divedoc import Page
 from .settings_divedoc import Size
 from .sources_divedoc import File
 
-MOST_CANVASES = 4  # A long, thin page is rendered with at most this many canvases' worth of pixels.
+TAIL_BYTES = 2**20  # Some programs pad a PDF after its end mark.
 
 
 @cache
@@ -33,14 +33,24 @@ def _pdfium() -> tuple[Any, Any]:
     return pypdfium2, lock
 
 
+def _check_complete(file: File) -> None:
+    """PDFium repairs what it can of a file that was cut short, and shows blank or outdated pages without a word."""
+    with file.open() as stream:
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - TAIL_BYTES))
+        _, end_mark, after = stream.read().rpartition(b"%%EOF")
+    if not end_mark or b" obj" in after:
+        raise ValueError("is a truncated or damaged PDF (its end mark is missing); save or download it again")
+
+
 class Pdf:
     """A PDF file. It is opened anew for each page, because PDFium keeps all that it has parsed until it is closed."""
 
     def __init__(self, file: File, canvas: Size, password: str | None) -> None:
         self.file, self.canvas, self.password = file, canvas, password
+        _check_complete(file)
         with self._open() as document:
             self.count = len(document)
-        self.pixels = MOST_CANVASES * math.prod(canvas)
+        self.size = (2 * canvas[0], 2 * canvas[1])  # A long, thin page is rendered with no more pixels than this.
 
     def read(self, numbers: Iterable[int]) -> Iterator[Page]:
         return map(self._render, numbers)
@@ -52,7 +62,7 @@ class Pdf:
                 width, height = page.get_size()  # with the page's rotation applied
                 check_aspect_ratio(width, height)
                 # At this scale the plan's first resize has nothing to do. The hair less keeps PDFium's ceil() on it.
-                scale = min(min(self.canvas) / min(width, height), math.sqrt(self.pixels / (width * height)))
+                scale = min(min(self.canvas) / min(width, height), math.sqrt(math.prod(self.size) / (width * height)))
                 with closing(page.render(scale=scale * (1 - 1e-9), rev_byteorder=True)) as bitmap:
                     image = bitmap.to_pil()
                     return Page(image.convert("RGB") if image.readonly else image)

@@ -72,7 +72,6 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
     _auto_class = "AutoProcessor"
 
     image_token = IMAGE_TOKEN
-    Region, Entity, ContentKind = Region, Entity, ContentKind
     segmentation_tags = staticmethod(segmentation_tags)
     split_fields = staticmethod(split_fields)
     decode_entities = staticmethod(decode_entities)
@@ -191,7 +190,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         '<loc0102><loc0102><loc0205><loc0409> total'
         """
         plan = self._region_plan(page_size)
-        with naming("regions"):
+        with naming("the list of regions"):
             return encode_regions(regions, plan.to_canvas)
 
     def decode_regions(self, text: str, page_size: tuple[int, int]) -> list[Region]:
@@ -204,7 +203,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         verify(self, self._record)
 
     def check_model(self, model: Any) -> None:
-        """Raise ValueError unless a model, or its config, fits in image token, vocabulary, page size and token count."""
+        """Raise ValueError unless a model or config fits in image token, vocabulary, page size and token count."""
         batcher = self._batcher({})
         check_model(model, batcher.builder, batcher.settings.size, self.vocabulary_name)
 
@@ -299,6 +298,8 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         return MultiModalData(
             num_image_tokens=[self.image_seq_length] * len(image_sizes), num_image_patches=[1] * len(image_sizes)
         )
+
+    Region, Entity, ContentKind = Region, Entity, ContentKind  # for those who hold only the processor
 
     def __repr__(self) -> str:
         width, height = self.image_processor.settings().size

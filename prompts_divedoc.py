@@ -85,7 +85,8 @@ def _split_at_pages(text: str, leading: int, pages: int) -> list[str]:
         return text.split(IMAGE_TOKEN, pages)
     way_out = "remove a mark" if marks > pages else "give each page a mark, or none"
     raise ValueError(
-        f"has {counted(marks, '<image> mark')} but {counted(pages, 'page')}; pass its pages as a nested list, or {way_out}"
+        f"has {counted(marks, '<image> mark')} but {counted(pages, 'page')}; "
+        f"pass its pages as a nested list, or {way_out}"
     )
 
 

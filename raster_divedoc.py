@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, BinaryIO
-from weakref import WeakValueDictionary
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .limits_divedoc import MAX_PAGE_PIXELS
 from .pages_divedoc import Page, decode, normalise, square_size
+from .settings_divedoc import Size
 from .sources_divedoc import File
 
 HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 THUMBNAIL_OR_MASK = 0b101  # bits of a TIFF frame's NewSubfileType
 
-_decoding: WeakValueDictionary[int, threading.Lock] = WeakValueDictionary()
+_decoding: dict[tuple[int, int], threading.Lock] = {}  # by process and image
 
 
 class Raster:
@@ -31,7 +32,7 @@ class Raster:
             sizes = _page_sizes(_open(stream), stream)
         self.frames = list(sizes)
         self.count = len(sizes)
-        self.pixels = max(sizes.values())
+        self.size = max(sizes.values(), key=math.prod)
 
     def read(self, numbers: Iterable[int]) -> Iterator[Page]:
         with self.file.open() as stream:
@@ -48,8 +49,12 @@ def read_image(image: Image.Image, *, orient: bool) -> Page:
     """The page in the frame that an image stands on."""
     square_size(image)  # refuses it before it is decoded
     # Pillow decodes at first use, and two threads that do so to one image corrupt it.
-    with _decoding.setdefault(id(image), threading.Lock()), _readable():
-        turn = decode(image, orient=orient)
+    key = os.getpid(), id(image)
+    try:
+        with _decoding.setdefault(key, threading.Lock()), _readable():
+            turn = decode(image, orient=orient)
+    finally:
+        _decoding.pop(key, None)
     return normalise(image, turn)
 
 
@@ -69,16 +74,16 @@ def _register_heif() -> bool:
     return True
 
 
-def _page_sizes(image: Any, stream: BinaryIO) -> dict[int, int]:
-    """The pixel count of each frame that is a page."""
-    first = {0: math.prod(image.size)}
+def _page_sizes(image: Any, stream: BinaryIO) -> dict[int, Size]:
+    """The size of each frame that is a page."""
+    first = {0: image.size}
     if image.format != "TIFF":
         return first
     sizes = {}
     for frame in range(image.n_frames):
         image.seek(frame)
         if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & THUMBNAIL_OR_MASK:
-            sizes[frame] = math.prod(image.size)
+            sizes[frame] = image.size
     # Pillow takes a directory that is cut short for the last one, and the later pages vanish. A whole one sets `next`.
     image.tag_v2.next = None
     stream.seek(image.tag_v2.offset)
@@ -99,7 +104,8 @@ def _readable() -> Iterator[None]:
         raise ValueError(str(error)) from None
     except Image.DecompressionBombError as error:
         raise ValueError(
-            f"is over the limit of {MAX_PAGE_PIXELS // 10**6} megapixels a page, or Pillow's own ({error}); scale it down"
+            f"is over the limit of {MAX_PAGE_PIXELS // 10**6} megapixels a page, or Pillow's own ({error}); "
+            "scale it down"
         ) from None
     except UnidentifiedImageError:
         raise ValueError(

@@ -32,7 +32,7 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class ContentKind:
-    """A further kind of content. Each tagged path becomes `length` placeholder tokens, and `load(path)` joins the batch."""
+    """Each path between `tags` becomes `length` placeholder tokens, and `load(path)` joins the batch as `name`."""
 
     name: str
     tags: tuple[str, str]

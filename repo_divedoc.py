@@ -9,7 +9,7 @@ from typing import Any
 
 from transformers.utils import cached_file
 
-from .names_divedoc import CONFIG, TEMPLATE
+from .names_divedoc import CONFIG, TEMPLATE, check_source
 
 FORMAT_VERSION = 1
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
@@ -21,6 +21,9 @@ class Repo:
 
     source: str
     hub_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_source(self.source)
 
     def find(self, name: str) -> Path | None:
         found = cached_file(self.source, name, _raise_exceptions_for_missing_entries=False, **self.hub_kwargs)

@@ -18,14 +18,12 @@ from .threads_divedoc import for_each, spans
 
 STRIP_PIXELS = 400_000
 NARROWEST_STRIP = 128  # Pillow works out a pass's weights again for every strip.
+MOST_COLOUR_PIXELS = 100_000_000  # Beyond this, channels go one by one, at a byte a pixel rather than four.
 
 
 def run(page: Page, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
     """Write the canvas rows that the page covers."""
-    if page.image.mode == "RGB" and _is_grey(Page(page.image), threads):
-        page = Page(page.image.getchannel(0), page.turn)
-    for steps in _groups(plan.steps):
-        page = Page(_run_in_strips(page, steps, threads))
+    page = _resized(page, plan.steps, threads)
     (left, top), (width, height) = plan.corner, plan.size
 
     def paint(span: tuple[int, int]) -> None:
@@ -41,6 +39,19 @@ def run(page: Page, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray
             canvas[:, rows] = canvases[0][:, rows]
 
     for_each(spans(height, STRIP_PIXELS // 4 // width), paint, threads)
+
+
+def _resized(page: Page, steps: Sequence[Step], threads: int) -> Page:
+    def channel(index: int) -> Page:
+        return _resized(Page(page.image.getchannel(index), page.turn), steps, threads)
+
+    if page.image.mode == "RGB" and _is_grey(Page(page.image), threads):
+        return channel(0)
+    if page.image.mode == "RGB" and any(math.prod(step.size) > MOST_COLOUR_PIXELS for step in steps):
+        return Page(Image.merge("RGB", [channel(index).image for index in range(3)]))
+    for group in _groups(steps):
+        page = Page(_run_in_strips(page, group, threads))
+    return page
 
 
 def _is_grey(page: Page, threads: int) -> bool:

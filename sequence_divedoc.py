@@ -103,8 +103,9 @@ def fit(row: Row, options: Options) -> Row:
 def to_batch(
     rows: Sequence[Row], vocabulary: Vocabulary, options: Options, extras: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Fit, pad and stack rows. `extras` names further columns, each with the value that stands where no segment has one.
+    """Fit, pad and stack rows.
 
+    `extras` names further columns, each with the value that stands where no segment has one.
     Of those, `labels` and `assistant_masks` are filled in from the answers.
     """
     fitted = []

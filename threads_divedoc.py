@@ -1,11 +1,20 @@
-"""Share work between threads that live for one call, so that there is no pool for a fork to break."""
+"""Share work between the calling thread and a pool of helpers."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 from typing import TypeVar
 
 Job = TypeVar("Job")
+
+
+@cache
+def _pool(_process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork inherits no threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="divedoc")
 
 
 def share(jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads: int) -> None:
@@ -26,15 +35,17 @@ def share(jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads:
         finally:
             queue.clear()  # After an error or Ctrl-C, the others finish only the job in hand.
 
-    helpers = min(threads, len(queue)) - 1
-    if helpers < 1:
+    helpers = []
+    with suppress(RuntimeError):  # No thread can be had, as while the interpreter exits: the caller does it all.
+        for _ in range(min(threads, len(queue)) - 1):
+            helpers.append(_pool(os.getpid()).submit(work))
+    try:
         work()
-        return
-    with ThreadPoolExecutor(helpers, thread_name_prefix="divedoc") as pool:
-        futures = [pool.submit(work) for _ in range(helpers)]
-        work()
-        for future in futures:
-            future.result()
+    finally:
+        # A helper that has not begun is not waited for, so a busy pool never holds up a call, nested or not.
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
 
 
 def for_each(jobs: Iterable[Job], do: Callable[[Job], None], threads: int) -> None:

@@ -19,6 +19,7 @@ from .settings_divedoc import Size
 from .threads_divedoc import share, spans
 
 TILE_PIXELS = 640_000  # of a tile at its largest step
+MOST_COLUMNS = 1_000_000  # in all threads' tiles together; each takes some 500 bytes
 RADII: dict[int, int] = {Image.Resampling.BILINEAR: 1, Image.Resampling.BICUBIC: 2}
 
 
@@ -77,9 +78,9 @@ class _Stage:
         if isinstance(step, Reduce):
             return cls(step, size)
         length, count, radius = size[step.axis], step.size[step.axis], RADII[step.resample]
-        most = min(length, math.ceil(2 * radius * max(step.extent / count, 1)) + 1)
-        firsts, weights = np.empty(count, np.int64), np.zeros((count, most), np.int32)
-        kernels.weigh(length, step.extent, radius, firsts, weights, np.empty(most))
+        taps = kernels.count_taps(length, count, step.extent / count, radius)
+        firsts, weights = np.empty(count, np.int64), np.zeros((count, taps), np.int32)
+        kernels.weigh(length, step.extent / count, radius, firsts, weights, np.empty(taps))
         return cls(step, size, firsts, weights)
 
     def needs(self, top: int, bottom: int) -> tuple[int, int]:
@@ -137,12 +138,13 @@ def _run_steps(
                 elif isinstance(step, Pass):
                     kernels.down(tile, result, start, stage.firsts[top:bottom], stage.weights[top:bottom])
                 else:
-                    sums = scratch.take("columns", 4 * stage.input[0]).view(np.uint32)
-                    kernels.reduce(tile, result, sums, stage.input[0], stop - start, *step.factor)
+                    sums, blocks = scratch.take("columns", 8 * stage.input[0]).view(np.uint32).reshape(2, -1)
+                    kernels.reduce(tile, result, sums, blocks, stop - start, *step.factor)
                 tile = result
             deliver(tile, *band)
 
     height = sizes[-1][1]
+    threads = min(threads, math.ceil(MOST_COLUMNS / max(width for width, _ in sizes)))
     tiles = math.ceil(max(map(math.prod, sizes)) / TILE_PIXELS)
     if tiles > 1:
         tiles += -tiles % threads  # so that the threads finish together

@@ -5,6 +5,7 @@ That form is the generic fast class over a `tokenizer.json`. Model-specific clas
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,7 @@ from .vocabulary_divedoc import IMAGE_TOKEN, REGION_TOKENS, clone_backend
 
 ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 PREFERENCES = ("padding_side", "truncation_side", "model_max_length", "clean_up_tokenization_spaces")
+FIXED = {"model_input_names": ["input_ids", "attention_mask"], "additional_special_tokens": [IMAGE_TOKEN]}
 DEFAULTS = {"padding_side": "left", "truncation_side": "right", "clean_up_tokenization_spaces": False}
 
 
@@ -68,7 +70,7 @@ def assemble(vocabulary: Mapping[str, Any], config: Mapping[str, Any]) -> Any:
         **roles,
         **preferences,
         vocabulary=config.get("vocabulary", "custom"),
-        model_input_names=["input_ids", "attention_mask"],
+        **copy.deepcopy(FIXED),
     )
     backend = tokenizer.backend_tokenizer
     backend.add_tokens(_missing_tokens(backend))
@@ -80,11 +82,7 @@ def tokenizer_files(tokenizer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """tokenizer.json and tokenizer_config.json, free of whatever the library version or an earlier call left behind."""
     vocabulary = json.loads(tokenizer.backend_tokenizer.to_str())
     vocabulary |= {"truncation": None, "padding": None, "post_processor": None}
-    config = _config(tokenizer) | {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_input_names": ["input_ids", "attention_mask"],
-    }
-    return vocabulary, config
+    return vocabulary, _config(tokenizer) | FIXED | {"tokenizer_class": "PreTrainedTokenizerFast"}
 
 
 def _config(tokenizer: Any) -> dict[str, Any]:

@@ -86,7 +86,7 @@ def cases(bench: Bench, n: int) -> dict[str, Case]:
         "`finish` on the CPU, 1 page": (
             partial(ours.image_processor.finish, ours(pages, dtype="uint8", **pt).pixel_values),
         ),
-        "PDF, 1 page": (partial(ours, pdf, QUESTION, **pt), stock_pdf),
+        "PDF, 1 page": (partial(ours, pdf, "Who?", **pt), stock_pdf),
         "Chat template, 4 turns": (partial(ours.apply_chat_template, chat, tokenize=True, return_dict=True, **pt),),
         "Chat template as text, 4 turns": (
             partial(ours.apply_chat_template, chat),
@@ -115,10 +115,10 @@ def cases(bench: Bench, n: int) -> dict[str, Case]:
 
 def features(bench: Bench) -> str:
     small, large = cases(bench, 1), cases(bench, 10)
-    rows = []
+    rows: list[list[Any]] = []
     for name in small:
         (ours, *stock), (ours_large, *stock_large) = race(*small[name], rounds=5), race(*large[name], rounds=3)
-        rows.append([name, ours, ours_large, *(stock + stock_large or ["", ""])])
+        rows.append([name, ours, ours_large, *([*stock, *stock_large] if stock else ("", ""))])
     rows.append(["`verify()`", *race(bench.ours.verify, rounds=3), "", "", ""])
     release, files = str(bench.release), list(map(str, bench.files))
     for command in (["--help"], ["encode", files[0]], ["verify", release], ["diff", release, release]):

@@ -27,7 +27,7 @@ import ctypes, io, re, sys, numpy, torch, transformers
 from PIL import Image
 {before}
 def status(name):
-    ctypes.CDLL(None).malloc_trim(0)  # Freed memory that the allocator keeps is neither in use, nor there to reuse unseen.
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed memory unseen
     return int(re.search(name + r":\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
 def saved(image, format, **options):
     buffer = io.BytesIO()
@@ -48,7 +48,8 @@ TRAIN = """
 model = divedoc.StubForConditionalGeneration.from_processor(processor)
 optimiser = torch.optim.AdamW(model.parameters())
 for _ in range(2):
-    model(**processor(Image.new("RGB", (1700, 2200), "white"), "Who?", suffix="Me", return_tensors="pt")).loss.backward()
+    inputs = processor(Image.new("RGB", (1700, 2200), "white"), "Who?", suffix="Me", return_tensors="pt")
+    model(**inputs).loss.backward()
     optimiser.step()
     optimiser.zero_grad()
 """
@@ -83,7 +84,7 @@ def memory(bench: Bench) -> str:
     largest = {
         "175 megapixels, a turned RGBA PNG": "exif = Image.Exif(); exif[274] = 6\n"
         "page = saved(Image.new('RGBA', (13228, 13228), 'red'), 'PNG', exif=exif, compress_level=1)",
-        "175 megapixels at 100:1, tall, a PNG": "page = saved(Image.new('RGB', (1322, 132200), 'red'), 'PNG', compress_level=1)",
+        "175 megapixels at 100:1, tall, a PNG": "page = saved(Image.new('RGB', (1322, 132200), 'red'), 'PNG')",
         "175 megapixels at 100:1, wide, an RGBA array": "page = numpy.full((1322, 132200, 4), (9, 9, 0, 9), 'uint8')",
     }
     loop = f"pages = [Image.open(file).convert('RGB') for file in {list(map(str, bench.files))!r}]\n"

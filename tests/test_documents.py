@@ -62,7 +62,7 @@ def test_pdf_pages_come_in_order_and_rotation_is_honoured(p):
     document.save(turned)
     assert p.load_pages(turned)[0].size == (64, 86)
     assert np.abs(pixels(p, turned, size=360) - pixels(p, PAGES[0], size=360)).mean() < 0.04
-    np.testing.assert_array_equal(pixels(p, b"\xef\xbb\xbf\r\n" + PDF), pixels(p, PDF))
+    np.testing.assert_array_equal(pixels(p, b"\xef\xbb\xbf\r\n" + PDF + bytes(5000)), pixels(p, PDF))
 
 
 def test_a_long_pdf_is_rendered_lazily(p, monkeypatch):
@@ -93,8 +93,10 @@ def test_threads_can_share_a_pdf_and_an_undecoded_image(p):
         (saved(Image.fromarray(noise(99, 99)), "PNG")[:9000], "is truncated"),
         (saved(Image.fromarray(noise(99, 99)), "JPEG")[:3000], "is truncated"),
         (PDF[:900], "is a truncated or damaged PDF"),
+        (PDF + b"\n9 0 obj <<", "is a truncated or damaged PDF"),
+        (b"%PDF-1.4 %%EOF", "is a truncated or damaged PDF"),
     ],
-    ids=["empty", "text", "PNG", "JPEG", "PDF"],
+    ids=["empty", "text", "PNG", "JPEG", "PDF", "PDF cut in an update", "PDF of nothing"],
 )
 def test_errors_name_the_row_the_file_and_the_cause(p, page, content, cause, tmp_path):
     (tmp_path / "scan.png").write_bytes(content)

@@ -20,8 +20,8 @@ LOAD = """
     import sys
     sys.modules.update(divedoc=None, numba=None)
     from transformers import AutoProcessor
-    print([AutoProcessor.from_pretrained("org/divedoc", revision=revision, trust_remote_code=True).image_processor.size["width"]
-           for revision in sys.argv[1:]])
+    loaded = [AutoProcessor.from_pretrained("org/divedoc", revision=at, trust_remote_code=True) for at in sys.argv[1:]]
+    print([processor.image_processor.size["width"] for processor in loaded])
 """
 
 
@@ -85,9 +85,11 @@ def test_a_tag_never_moves(hub, push):
 
 def test_other_behaviour_needs_a_new_major_version(hub, push):
     push("1.2.0")
-    for version in "1.2.1", "1.3.0", "1.1.0":
+    for version in "1.2.1", "1.3.0", "0.1.0":
         with pytest.raises(ValueError, match=r"differently from v1\.2\.0 \(pixels/.*push it as 2\.0\.0"):
             push(version, "ard-lres")
+    with pytest.raises(ValueError, match=r"older than v1\.2\.0"):
+        push("1.1.0")
     push("1.2.1")
     assert set(hub.repos[NAME].tags.values()) == {hub.repos[NAME].head}
 
@@ -199,6 +201,13 @@ def test_a_tampered_file_fails_verification_and_the_next_push_restores_it(hub, p
         verify_release(NAME)
     assert verify_release(NAME, "v1.0.0").startswith("verified")
     assert "upload kernels_divedoc.py" in push("1.0.1")
+
+
+def test_a_cached_release_verifies_offline(hub, push, monkeypatch):
+    push()
+    hub.steps.clear()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert verify_release(NAME, hub.repos[NAME].head).startswith("verified") and not hub.steps
 
 
 def test_the_mixin_s_own_push(hub, p):

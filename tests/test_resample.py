@@ -72,6 +72,7 @@ def test_kernels_equal_pillow_on_noise(short, ratio, tall, canvas, tint, resampl
         fast = encode(image, dtype="uint8")["pixel_values"][0]
         patch.setattr(tiles_divedoc, "load_kernels", lambda: None)
         patch.setattr(resample_divedoc, "STRIP_PIXELS", tile)
+        patch.setattr(resample_divedoc, "MOST_COLOUR_PIXELS", tile)
         plain = encode(image, dtype="uint8")["pixel_values"][0]
     np.testing.assert_array_equal(fast, plain)
     if ratio < 3:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from huggingface_hub import HfApi, constants, get_token, hf_hub_download, snapshot_download
 
+from ..names_divedoc import check_source
 from .lock import LOCK, Lock
 
 
@@ -41,8 +41,7 @@ class Release:
             if revision:
                 raise ValueError(f"{source} is a folder, which has no revisions; leave the revision out")
             return cls(source, None, frozenset(path.name for path in Path(source).iterdir()))
-        if source.startswith((".", "~", os.sep)) or Path(source).exists():
-            raise FileNotFoundError(f"{source} is not a folder; pass a release's folder or its Hub repo")
+        check_source(source)
         if "@" in source and not revision:
             source, revision = source.split("@", 1)
         with hub_step(f"read {source} at {revision or 'main'}"):

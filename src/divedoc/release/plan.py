@@ -91,22 +91,17 @@ def plan_push(remote: Remote, folder: Path, tag: str, *, replace: bool) -> Plan:
 
 
 def _check_version(remote: Remote, lock: Lock, tag: str) -> None:
-    """Within a major version all releases behave alike, so this one is held to its neighbours on either side."""
+    """Hold a release to the newest one before it."""
     version = parse_version(tag) or ()
-    siblings = sorted(
-        (other, name) for name in remote.tags if (other := parse_version(name)) and other[0] == version[0]
-    )
-    before = [name for other, name in reversed(siblings) if other < version]
-    after = [name for other, name in siblings if other > version]
-    for names in (before, after):
-        # A model's repo may have version tags from before its first release of this processor.
-        name, other = next(
-            ((name, found) for name in names if (found := Release.open(remote.repo, name).lock())), ("", None)
-        )
-        older, newer = (other, lock) if names is before else (lock, other)
-        if older and newer and (changed := changed_behaviour(older.fingerprints, newer.fingerprints)):
-            major = max(other[0] for name in remote.tags if (other := parse_version(name))) + 1
+    for newest, name in sorted(((other, name) for name in remote.tags if (other := parse_version(name))), reverse=True):
+        previous = Release.open(remote.repo, name).lock()
+        if previous is None:  # A model's repo may have version tags of its own.
+            continue
+        if version[0] <= newest[0] and (changed := changed_behaviour(previous.fingerprints, lock.fingerprints)):
             raise ValueError(
                 f"{tag} behaves differently from {name} ({', '.join(changed)}), so the major version must rise; "
-                f"push it as {major}.0.0"
+                f"push it as {newest[0] + 1}.0.0"
             )
+        if version < newest:
+            raise ValueError(f"{tag} is older than {name}, yet would replace it on main; raise the version")
+        return
