@@ -224,7 +224,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         stored = {
             "image_processor": DIVEdocImageProcessor.from_dict(config["image_processor"]),
             "tokenizer": read_tokenizer(repo),
-            "chat_template": repo.template(),
+            "chat_template": config.get("chat_template"),
             "region_frame": config.get("region_frame", "page"),
         }
         processor = cls(**stored)

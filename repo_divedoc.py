@@ -25,33 +25,34 @@ class Repo:
     def __post_init__(self) -> None:
         check_source(self.source)
 
-    def find(self, name: str) -> Path | None:
-        found = cached_file(self.source, name, _raise_exceptions_for_missing_entries=False, **self.hub_kwargs)
-        if found is None:
-            return None
-        path = Path(found)
-        if not Path(self.source).is_dir():
-            # The cache's layout is snapshots/COMMIT/[SUBFOLDER/]NAME.
-            self.hub_kwargs["revision"] = path.parts[-2 - len(Path(self.hub_kwargs.get("subfolder") or "").parts)]
+    def path(self, name: str) -> Path:
+        local = Path(self.source, self.hub_kwargs.get("subfolder", ""), name)
+        if Path(self.source).is_dir():
+            if not local.is_file():
+                raise FileNotFoundError(f"{self.source} has no {name}; pass a folder that save_pretrained wrote")
+            return local
+        path = Path(cached_file(self.source, name, **self.hub_kwargs))
+        # The cache's layout is snapshots/COMMIT/[SUBFOLDER/]NAME.
+        self.hub_kwargs["revision"] = path.parts[-1 - len(local.relative_to(self.source).parts)]
         return path
 
-    def json(self, name: str) -> dict[str, Any] | None:
-        path = self.find(name)
-        return None if path is None else read_json(path)
+    def has(self, name: str) -> bool:
+        """False also where the Hub is out of reach, so files that we always write are asked for outright."""
+        return bool(cached_file(self.source, name, _raise_exceptions_for_missing_entries=False, **self.hub_kwargs))
+
+    def json(self, name: str) -> dict[str, Any]:
+        return read_json(self.path(name))
 
     def config(self) -> dict[str, Any]:
-        """The processor's config, with the image settings nested in it wherever they were stored."""
-        config = self.json(CONFIG) or {}
+        """The processor's config, with the image settings and the chat template in it, wherever they were stored."""
+        config = self.json(CONFIG) if self.has(CONFIG) else {}
         if config.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
             raise ValueError(f"{self.source} was saved by a newer divedoc; upgrade, or load it through AutoProcessor")
-        image_settings = config.get("image_processor") or self.json("preprocessor_config.json")
-        if image_settings is None:
-            raise FileNotFoundError(f"{self.source} has no image settings in {CONFIG}; is it a saved processor?")
-        return config | {"image_processor": image_settings}
-
-    def template(self) -> str | None:
-        path = self.find(TEMPLATE)
-        return path.read_text(encoding="utf-8-sig") if path else None
+        if "image_processor" not in config:
+            config["image_processor"] = self.json("preprocessor_config.json")
+        if "format_version" in config or self.has(TEMPLATE):
+            config["chat_template"] = self.path(TEMPLATE).read_text(encoding="utf-8-sig")
+        return config
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -30,11 +30,7 @@ def vocabulary_name(tokenizer: Any) -> str:
 
 
 def read_tokenizer(repo: Repo, **overrides: Any) -> Any:
-    vocabulary, config = repo.find(VOCABULARY), repo.json(TOKENIZER_CONFIG) or {}
-    if vocabulary is None:
-        raise FileNotFoundError(
-            f"{repo.source} has no tokenizer.json; load its tokenizer with transformers and save it again"
-        )
+    vocabulary, config = repo.path(VOCABULARY), repo.json(TOKENIZER_CONFIG)
     if not config.get("eos_token"):  # Older repos leave the control tokens to their class's defaults.
         stock = AutoTokenizer.from_pretrained(repo.source, trust_remote_code=False, **repo.hub_kwargs)
         config |= {role: getattr(stock, role) for role in ROLES}

@@ -5,7 +5,7 @@ import tarfile
 import threading
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.file_download
 import pytest
 import transformers
 from helpers import draw_page, tiny
@@ -101,7 +101,8 @@ def hub(tmp_path, monkeypatch):
             "HF_HUB_DISABLE_XET": True,
             "HF_HUB_OFFLINE": False,
         }.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
+            for module in huggingface_hub.constants, huggingface_hub.file_download:
+                monkeypatch.setattr(module, name, value, raising=False)
         monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
         monkeypatch.setattr(transformers.utils.hub, "TRANSFORMERS_CACHE", str(home / "hub"), raising=False)
         monkeypatch.setattr(transformers.utils.hub, "_hf_api", huggingface_hub.HfApi(), raising=False)

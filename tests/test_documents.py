@@ -11,7 +11,7 @@ import numpy as np
 import pypdfium2
 import pytest
 from helpers import draw_page, noise, pixels, saved
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from divedoc import pdf_divedoc, raster_divedoc, sources_divedoc
 
@@ -35,9 +35,12 @@ def test_an_opened_image_is_the_frame_it_stands_on(p):
 
 def test_an_mpo_and_a_tiff_s_thumbnail_add_no_pages(p):
     assert len(p.load_pages(saved(PAGES[0], "MPO", save_all=True, append_images=PAGES[1:]))) == 1
-    thumbnail = PAGES[0].resize((9, 12))
-    thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
-    assert len(p.load_pages(saved(PAGES[0], "TIFF", save_all=True, append_images=[thumbnail]))) == 1
+    buffer = io.BytesIO()
+    with TiffImagePlugin.AppendingTiffWriter(buffer) as writer:
+        for image, subfile_type in (PAGES[0].resize((9, 12)), 1), (PAGES[0], 0):
+            image.save(writer, "TIFF", tiffinfo={254: subfile_type})
+            writer.newFrame()
+    assert [page.size for page in p.load_pages(buffer)] == [(90, 120)]
 
 
 @pytest.mark.parametrize(

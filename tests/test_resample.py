@@ -4,7 +4,6 @@ import hashlib
 import json
 import multiprocessing
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -88,16 +87,16 @@ def test_every_filter(p, resample, either_path):
 
 
 def test_threads_follow_torch(monkeypatch):
-    started, image, before = [], noise(900, 1200), torch.get_num_threads()
-    start = threading.Thread.start
-    monkeypatch.setattr(threading.Thread, "start", lambda thread: (started.append(thread), start(thread)))
+    helpers, image, before = [], noise(1800, 2400), torch.get_num_threads()
+    submit = ThreadPoolExecutor.submit
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda pool, work: helpers.append(work) or submit(pool, work))
     try:
         torch.set_num_threads(1)
         alone = pixels(tiny(size=1024), image)
-        assert not started
+        assert not helpers
         torch.set_num_threads(3)
         np.testing.assert_array_equal(pixels(tiny(size=1024), image), alone)
-        assert started
+        assert max(map(helpers.count, helpers)) == 2
     finally:
         torch.set_num_threads(before)
 

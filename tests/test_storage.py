@@ -5,6 +5,7 @@ import os
 import re
 import sys
 
+import huggingface_hub
 import numpy as np
 import pytest
 import transformers
@@ -150,3 +151,15 @@ def test_a_changed_setting_renews_only_its_stage(tmp_path):
         True,
     ]
     DIVEdocProcessor.from_pretrained(tmp_path).verify()
+
+
+def test_a_template_that_cannot_be_fetched_is_not_replaced_by_the_built_in_one(hub):
+    processor = tiny()
+    processor.chat_template = "custom"
+    hub.add("org/name", processor.files())
+    snapshot = huggingface_hub.snapshot_download("org/name", allow_patterns="*.json")
+    with pytest.raises(OSError):
+        DIVEdocProcessor.from_pretrained("org/name", local_files_only=True)
+    with pytest.raises(FileNotFoundError, match=r"has no chat_template\.jinja"):
+        DIVEdocProcessor.from_pretrained(snapshot)
+    assert DIVEdocProcessor.from_pretrained("org/name").chat_template == "custom"
