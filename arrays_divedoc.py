@@ -24,7 +24,8 @@ def channels_last(array: Array, layout: str | None) -> Array:
     elif len(shape) != 3:
         raise ValueError(f"has shape {shape}; a page is (height, width), with or without an axis of 1 to 4 channels")
     else:
-        first, last = shape[0] in MODES, shape[2] in MODES
+        likely = {1, 3} if {1, 3} & {shape[0], shape[2]} else {2, 4}  # An alpha channel is the rarer reading.
+        first, last = shape[0] in likely, shape[2] in likely
         if layout is None and first and last:
             raise ValueError(
                 f"has shape {shape}, so its channels could be first or last; "

@@ -76,11 +76,9 @@ def draw(
     units = _draw_pages(pages, settings, drawn_as, canvases)
 
     def deliver(pixels: torch.Tensor, was_unit: bool) -> torch.Tensor:
-        if remote:
-            pixels = pixels.to(device)
         if settings.data_format == "channels_last":
-            planar = pixels.movedim(-3, -1)
-            pixels = _allocate(planar.shape, planar.dtype, planar.device).copy_(planar)
+            pixels = _channels_last(pixels)
+        pixels = pixels.to(device) if remote else pixels
         return pixels if drawn_as == dtype else finish(pixels, settings, dtype, was_unit=was_unit)
 
     if batch is not None and (not remote or len(set(units)) == 1):
@@ -99,6 +97,14 @@ def _allocate(
 
 def _bits(tensor: torch.Tensor) -> np.ndarray:
     return tensor.view(torch.uint8).numpy().view(BITS[tensor.element_size()])
+
+
+def _channels_last(pixels: torch.Tensor) -> torch.Tensor:
+    # Copied by NumPy: torch's own threads hang in a forked process once its parent has used them.
+    result = _allocate(pixels.movedim(-3, -1).shape, pixels.dtype)
+    for channel in range(3):
+        _bits(result)[..., channel] = _bits(pixels)[..., channel, :, :]
+    return result
 
 
 def _draw_pages(

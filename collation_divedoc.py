@@ -143,7 +143,7 @@ class Collator(Portable):
         def transformed(page: PendingPage, transform: Callable[[Image.Image], Any]) -> PendingPage:
             with naming(page.name):
                 loaded = page.load()
-            result = transform(loaded.to_image().convert("RGB"))
+            result = transform(loaded.to_image())
             with naming(f"{page.name}, once transformed"):
                 return replace(open_pages(result, batcher.settings).pending("")[0], name=page.name)
 

@@ -123,7 +123,7 @@ def parse_content(content: Any, index: int) -> tuple[str, list[Any]]:
             key: value for key, value in part.items() if value is not None
         }  # `datasets` fills absent keys with None
         key = next((key for key in SOURCE_KEYS if key in part), None)
-        kind = part.get("type") or ("mixed" if key and "text" in part else "image" if key else "text")
+        kind = part.get("type") or (len(part) == 1 and ("image" if key else "text"))
         if kind == "text" and isinstance(part.get("text"), str):
             texts.append(part["text"])
         elif kind in ("image", "image_url"):

@@ -76,7 +76,7 @@ class Pages(Sequence[Image.Image]):
         pages = self.document.read(self.numbers)
         for number in self.numbers:
             with naming(self._page_name(number)):
-                image = next(pages).to_image().convert("RGB")
+                image = next(pages).to_image()
             yield image
 
     def __repr__(self) -> str:

@@ -12,11 +12,13 @@ import numpy as np
 
 try:  # Outside a `try`, transformers would refuse to load the repo where Numba is missing.
     from llvmlite import ir
-    from numba import njit, types
+    from numba import config, njit, types
     from numba.core import cgutils
     from numba.extending import intrinsic
 except ImportError as error:
     raise ImportError("the fast pixel path needs Numba: pip install numba") from error
+if config.DISABLE_JIT:
+    raise ImportError("the kernels cannot be interpreted, as NUMBA_DISABLE_JIT asks")
 
 PRECISION = 22  # fractional bits of a weight
 LANES = 32  # pixels to a vector; LLVM splits it into whatever registers the processor has

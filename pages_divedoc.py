@@ -30,7 +30,7 @@ MIRRORS_STORED_X = {Turn.FLIP_LEFT_RIGHT, Turn.ROTATE_180, Turn.TRANSVERSE, Turn
 MIRRORS_STORED_Y = {Turn.FLIP_TOP_BOTTOM, Turn.ROTATE_180, Turn.TRANSVERSE, Turn.ROTATE_270}
 INVERSES = {Turn.ROTATE_90: Turn.ROTATE_270, Turn.ROTATE_270: Turn.ROTATE_90}  # The others undo themselves.
 
-RESOLUTION_KEYS = ("dpi", "resolution", "aspect", "jfif_density")
+RESOLUTION_KEYS = ("dpi", "resolution", "aspect")  # The last two have no unit, only a ratio.
 STRIP_PIXELS = 1_000_000
 
 
@@ -68,8 +68,8 @@ class Page:
         view.im.paste(image.im, (0, -top, image.width, image.height - top))
 
     def to_image(self) -> Image.Image:
-        """An upright copy, free of the metadata that would have it turned or stretched again."""
-        image = self.image.copy() if self.turn is None else self.image.transpose(self.turn)
+        """An upright RGB copy, free of the metadata that would have it turned or stretched again."""
+        image = (self.image if self.turn is None else self.image.transpose(self.turn)).convert("RGB")
         image.info = {}
         return image
 

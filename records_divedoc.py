@@ -74,6 +74,8 @@ def row_messages(row: Any) -> Any:
         )
     if isinstance(answer, (list, tuple, np.ndarray)):
         answer = next(iter(answer), None)  # DocVQA lists the spellings that count as right.
+    if type(answer) is int:  # JSON written by hand; a float is refused, since 1.50 and 1.5 are different answers.
+        answer = str(answer)
     return [("user", question), *([] if answer is None else [("assistant", answer)])]
 
 

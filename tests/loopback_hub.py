@@ -156,29 +156,18 @@ class Hub(ThreadingHTTPServer):
         return {"branches": listed("heads", {"main": repo.head}), "tags": listed("tags", repo.tags), "converts": []}
 
     def tree(self, repo, commit, path, **_):
+        def entry(name, content):
+            file = {"type": "file", "path": name, "size": len(content), "oid": git_id(content)}
+            lfs = {"oid": "0" * 40, "lfs": {"size": len(content), "oid": sha256(content), "pointerSize": 133}}
+            return file | lfs if len(content) >= LFS_FROM else file
+
         if path:
             raise Refusal(404, "EntryNotFound")
-        return [
-            {"type": "file", "path": name, "size": len(data), "oid": git_id(data)}
-            for name, data in repo.commits[commit].items()
-        ]
+        return [entry(*file) for file in repo.commits[commit].items()]
 
     def info(self, repo, commit, name, **_):
-        def sibling(path, content):
-            if len(content) < LFS_FROM:
-                return {"rfilename": path, "blobId": git_id(content)}
-            return {
-                "rfilename": path,
-                "blobId": "0" * 40,
-                "lfs": {"size": len(content), "sha256": sha256(content), "pointerSize": 133},
-            }
-
-        return {
-            "id": name,
-            "sha": commit,
-            "private": repo.private,
-            "siblings": [sibling(*file) for file in repo.commits[commit].items()],
-        }
+        siblings = [{"rfilename": path} for path in repo.commits[commit]]
+        return {"id": name, "sha": commit, "private": repo.private, "siblings": siblings}
 
     def resolve(self, repo, commit, path, **_):
         if path not in repo.commits[commit]:

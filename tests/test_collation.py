@@ -49,6 +49,12 @@ def test_prediction_leaves_the_answer_out(p, root, row):
     assert_same(p.collator(root, mode="predict")([row]), p(A, "Who?", return_tensors="pt"))
 
 
+def test_answers_written_as_numbers(p):
+    assert spelled(p, p.collator()([ROW | {"answers": [6]}]).labels[0]) == "6<eos>"
+    with pytest.raises(TypeError, match="row 0 has content of type float"):
+        p.collator()([ROW | {"answers": [1.50]}])
+
+
 def test_tags_are_text_without_a_root(p):
     batch = p.collator()([[["user", "<img>a.png</img>"], ["assistant", "</img>"]]])
     assert spelled(p, batch.input_ids[0]) == "<bos><img>a.png</img>\n</img><eos>" and "pixel_values" not in batch
@@ -91,6 +97,7 @@ def test_no_path_in_a_row_leaves_the_root(p, root):
         (ROW | {"image": [A, B, A]}, "3 pages, over max_pages=2"),
         ([["user", "q"], ["assistant", "a"], ["user", "<img>a.png</img>"]], "a page in message 2"),
         ([["user", "q"], ["assistant", "<img>a.png</img>"]], "in an answer"),
+        ([ROW], "a part with 'image', 'question'"),
         ({"words": ["a"], "tags": [0]}, "mixes tagged words"),
     ],
 )

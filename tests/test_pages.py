@@ -143,7 +143,9 @@ def test_fax_pixels_are_made_square(p, format):
     for source in fax, Image.open(io.BytesIO(fax)), p.load_pages(fax)[0]:
         np.testing.assert_array_equal(pixels(p, source), pixels(p, clean))
     with pytest.raises(ValueError, match=r"row 0: .*not square.*Image\.open.*info\.pop\('dpi'\)"):
-        pixels(p, Image.open(io.BytesIO(fax)).resize((90, 120)))
+        pixels(p, derived := Image.open(io.BytesIO(fax)).resize((90, 120)))
+    derived.info.pop("dpi")
+    np.testing.assert_array_equal(pixels(p, derived), pixels(p, clean))
 
 
 @pytest.mark.parametrize(("dpi", "size"), [((204, 98), (90, 250)), ((204, 196), (90, 120)), ((300, 1), (90, 120))])
@@ -167,6 +169,7 @@ def test_a_pil_image_s_layout_is_never_guessed(p):
     np.testing.assert_array_equal(pixels(p, Image.fromarray(thin)), pixels(p, thin, input_data_format="channels_last"))
     with pytest.raises(ValueError, match="could be first or last; pass input_data_format"):
         pixels(p, thin)
+    np.testing.assert_array_equal(pixels(p, noise(200, 4)), pixels(p, Image.fromarray(noise(200, 4))))
 
 
 @pytest.mark.parametrize("values", [RGB / 127.5 - 1, RGB / 250, np.full((9, 9), np.nan), RGB.astype(int) + 9])

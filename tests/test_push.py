@@ -173,7 +173,19 @@ def test_a_race_for_the_tag(hub, push):
     ("when", "step"),
     [
         ("before", step)
-        for step in ("info", "create", "refs", "validate", "preupload", "batch", "upload", "commit", "tag", "resolve")
+        for step in (
+            "info",
+            "create",
+            "refs",
+            "tree",
+            "validate",
+            "preupload",
+            "batch",
+            "upload",
+            "commit",
+            "tag",
+            "resolve",
+        )
     ]
     + [("after", step) for step in ("create", "commit", "tag")],
 )

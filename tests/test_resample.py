@@ -111,7 +111,8 @@ def test_callers_on_several_threads(either_path):
 
 
 def checksum():
-    return hashlib.sha256(DIVEdocImageProcessor(size=1024)(noise(900, 1200))["pixel_values"][0]).hexdigest()
+    values = DIVEdocImageProcessor(size=1024)(noise(900, 1200), data_format="channels_last")["pixel_values"]
+    return hashlib.sha256(values[0]).hexdigest()
 
 
 def test_survives_fork():

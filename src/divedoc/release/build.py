@@ -8,7 +8,7 @@ from typing import Any
 
 from ..embedded import embedded_tokenizer
 from ..image_processing_divedoc import DIVEdocImageProcessor
-from ..names_divedoc import CONFIG
+from ..names_divedoc import CONFIG, check_source
 from ..processing_divedoc import DIVEdocProcessor
 from ..repo_divedoc import Repo
 from ..settings_divedoc import VARIANTS
@@ -16,7 +16,7 @@ from ..storage_divedoc import write_files
 from ..tokenizer_divedoc import read_tokenizer
 from ..upstream_divedoc import IMAGE_SETTINGS, Pin, pinned_tokenizer
 from .card import GEMMA_NOTICE, has_gemma_vocabulary, is_untouched, model_card
-from .hub import Release
+from .hub import Release, hub_step, resolve
 from .lock import CARD, LOCK, Lock, sha256
 
 PACKAGE = Path(__file__).parents[1]
@@ -61,9 +61,11 @@ def load_tokenizer(source: str | None) -> Any:
         return embedded_tokenizer()
     if Path(source).is_dir():
         return read_tokenizer(Repo(source))
+    check_source(source)
     repo, _, commit = source.partition("@")
     if not re.fullmatch("[0-9a-f]{40}", commit):
-        commit = str(Release.open(source).commit)
+        with hub_step(f"find the tokenizer {source}"):
+            commit = resolve(repo, commit)
     return pinned_tokenizer(Pin(repo, commit))
 
 

@@ -27,6 +27,16 @@ def hub_step(doing: str, way_out: str = "check the name, your access and the con
         raise OSError(f"could not {doing} ({cause}); {way_out}") from None
 
 
+def resolve(repo: str, revision: str | None) -> str:
+    return HfApi().model_info(repo, revision=revision or "main").sha
+
+
+def list_blobs(repo: str, commit: str) -> dict[str, str]:
+    """The files at the top of a repo, each with its SHA-256 if it is in LFS, and otherwise git's SHA-1."""
+    files = [entry for entry in HfApi().list_repo_tree(repo, revision=commit) if hasattr(entry, "blob_id")]
+    return {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
+
+
 @dataclass(frozen=True)
 class Release:
     """A folder, or a Hub repo at a commit, with the names of the files in it."""
@@ -48,8 +58,8 @@ class Release:
             if constants.HF_HUB_OFFLINE:
                 cached = Path(snapshot_download(source, revision=revision, local_files_only=True, allow_patterns=LOCK))
                 return cls(source, cached.name, frozenset(path.name for path in cached.iterdir()))
-            info = HfApi().model_info(source, revision=revision)
-            return cls(source, info.sha, frozenset(file.rfilename for file in info.siblings or ()))
+            commit = resolve(source, revision)
+            return cls(source, commit, frozenset(list_blobs(source, commit)))
 
     def __str__(self) -> str:
         return f"{self.source}@{self.commit}" if self.commit else self.source

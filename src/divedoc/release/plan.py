@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from huggingface_hub.utils import GatedRepoError, RepositoryNotFoundError
 
 from ..names_divedoc import SHADOWING_FILES
 from .card import is_untouched
-from .hub import Release, hub_step
+from .hub import Release, hub_step, list_blobs, resolve
 from .lock import CARD, LOCK, Lock, changed_behaviour, sha256
 
 Version = tuple[int, ...]
@@ -34,21 +34,21 @@ class Remote:
 
     repo: str
     head: Release | None = None
-    tags: Mapping[str, str] = field(default_factory=dict)
-    blobs: Mapping[str, str] = field(default_factory=dict)  # SHA-256 of LFS files, git's SHA-1 of the others
+    tags: Collection[str] = ()
+    blobs: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, api: HfApi, repo: str, commit: str | None = None) -> Remote:
+    def read(cls, repo: str) -> Remote:
         with hub_step(f"read {repo}"):
             try:
-                info = api.model_info(repo, revision=commit, files_metadata=True)
-            except GatedRepoError:
+                commit = resolve(repo, "main")
+            except GatedRepoError:  # a kind of the next, but the repo exists
                 raise
             except RepositoryNotFoundError:
                 return cls(repo)
-            tags = {tag.name: tag.target_commit for tag in api.list_repo_refs(repo).tags}
-        blobs = {file.rfilename: file.lfs.sha256 if file.lfs else file.blob_id for file in info.siblings or ()}
-        return cls(repo, Release(repo, info.sha, frozenset(blobs)), tags, blobs)
+            tags = {tag.name for tag in HfApi().list_repo_refs(repo).tags}
+            blobs = list_blobs(repo, commit)
+        return cls(repo, Release(repo, commit, frozenset(blobs)), tags, blobs)
 
     def holds(self, name: str, content: bytes) -> bool:
         git_id = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()

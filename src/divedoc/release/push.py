@@ -11,8 +11,9 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from .build import build_release
 from .hub import Release, hub_step
+from .lock import Lock
 from .plan import Plan, Remote, parse_version, plan_push
-from .verify import verify_release
+from .verify import hashed_files, verify_release
 
 AGAIN = "no tag was moved; run the same push again to finish"
 
@@ -29,7 +30,7 @@ def push_release(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "release")
         lock = build_release(folder, variant, tokenizer, repo)
-        remote = Remote.read(api, repo)
+        remote = Remote.read(repo)
         plan = plan_push(remote, folder, tag, replace=replace)
         verify_release(str(folder))
         yield f"built and verified {variant}, vocabulary {lock.pins['tokenizer']}"
@@ -40,10 +41,13 @@ def push_release(
         if remote.head is None:
             with hub_step(f"create {repo}", "log in with a token that may write, and run the same push again"):
                 api.create_repo(repo, private=not public, exist_ok=True)
-            remote = Remote.read(api, repo)
+            remote = Remote.read(repo)
             plan = plan_push(remote, folder, tag, replace=replace)
         if not plan.already_tagged:
-            _tag(api, repo, tag, _commit(api, remote, plan, folder, tag))
+            commit = _commit(api, remote, plan, folder, tag)
+            _check_holds(Release.open(repo, commit), lock)
+            with hub_step(f"tag {commit} as {tag}", AGAIN):
+                api.create_tag(repo, tag=tag, revision=commit)
     tagged = Release.open(repo, tag)
     if tagged.lock() != lock:
         raise ValueError(f"{tag} of {repo} was taken by another release during this push; raise the version")
@@ -74,16 +78,16 @@ def _commit(api: HfApi, remote: Remote, plan: Plan, folder: Path, tag: str) -> s
     if not operations:
         return parent
     with hub_step(f"commit to {remote.repo}, or another commit came first", AGAIN):
-        commit = api.create_commit(
+        return api.create_commit(
             remote.repo, operations, commit_message=f"Release processor {tag}", parent_commit=parent
         ).oid
+
+
+def _check_holds(commit: Release, lock: Lock) -> None:
     # Where a rival commit left nothing to upload, the client returns that commit without checking its parent.
-    left = plan_push(Remote.read(api, remote.repo, commit), folder, tag, replace=True)
-    if left.uploads or left.deletions:
-        raise OSError(f"another commit to {remote.repo} came first; {AGAIN}")
-    return commit
-
-
-def _tag(api: HfApi, repo: str, tag: str, commit: str) -> None:
-    with hub_step(f"tag {commit} as {tag}", AGAIN):
-        api.create_tag(repo, tag=tag, revision=commit)
+    try:
+        if commit.lock() != lock:
+            raise ValueError("the lock is not ours")
+        hashed_files(commit, lock)
+    except (FileNotFoundError, ValueError) as error:
+        raise OSError(f"another commit to {commit.source} came first ({error}); {AGAIN}") from None

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..names_divedoc import CONFIG, DATA_FILES, SHADOWING_FILES, is_processor_file
 from ..versions_divedoc import library_versions
 from .hub import Release
-from .lock import LOCK, Lock, sha256
+from .lock import LOCK, Lock, changed_behaviour, sha256
 
 CHECK = Path(__file__).with_name("check.py")
 
@@ -25,7 +25,7 @@ def verify_release(source: str, revision: str | None = None, *, upstream: bool =
         # What runs is this copy: the very bytes that were hashed, and no file that the lock does not know.
         copy = Path(scratch, "release")
         copy.mkdir()
-        for name, content in (_hashed_files(release, lock) if lock else _unlocked_files(release)).items():
+        for name, content in (hashed_files(release, lock) if lock else _unlocked_files(release)).items():
             (copy / name).write_bytes(content)
         _run_check([release.source, str(release.commit)] if from_hub else [str(copy)], Path(scratch))
         notes = [
@@ -37,7 +37,7 @@ def verify_release(source: str, revision: str | None = None, *, upstream: bool =
     return f"verified {release}: {'; '.join(notes)} ({library_versions()})"
 
 
-def _hashed_files(release: Release, lock: Lock) -> dict[str, bytes]:
+def hashed_files(release: Release, lock: Lock) -> dict[str, bytes]:
     if unlisted := sorted(release.names.intersection([*DATA_FILES, *SHADOWING_FILES]) - lock.files.keys()):
         raise ValueError(
             f"{release} holds {', '.join(unlisted)}, which would be loaded but is not in {LOCK}; remove it"
@@ -46,10 +46,14 @@ def _hashed_files(release: Release, lock: Lock) -> dict[str, bytes]:
     for name, digest in lock.files.items():
         files[name] = release.path(name).read_bytes()
         if sha256(files[name]) != digest:
-            raise ValueError(f"{name} in {release} does not match its hash in {LOCK}; none of the repo's code was run")
-    if json.loads(files.get(CONFIG, b"{}")).get("fingerprints") != lock.fingerprints:
+            raise ValueError(
+                f"{name} in {release} does not match its hash in {LOCK}; none of the repo's code was run "
+                f"({library_versions()})"
+            )
+    recorded = json.loads(files.get(CONFIG, b"{}")).get("fingerprints", {})
+    if differing := changed_behaviour(lock.fingerprints, recorded) or changed_behaviour(recorded, lock.fingerprints):
         raise ValueError(
-            f"the fingerprints (pixels, tokens) in {LOCK} are not those in {CONFIG}; fetch the release again"
+            f"{LOCK} and {CONFIG} disagree on the fingerprints {', '.join(differing)}; fetch the release again"
         )
     return files
 
