@@ -149,19 +149,20 @@ def split_fields(text: str, keys: Any, regex: bool = False) -> list[tuple[str, s
     if not isinstance(text, str):
         raise TypeError(f"text must be a string, not {type(text).__name__}")
     keys = [keys] if isinstance(keys, (str, re.Pattern)) else list(keys)
+    if not regex and not all(isinstance(key, str) for key in keys):
+        raise TypeError("keys must be strings; pass regex=True with compiled patterns")
     if "" in keys:
         raise ValueError("a key is empty, which would match everywhere; remove it")
+    if keys and not regex:
+        keys = ["|".join(map(re.escape, sorted(keys, key=len, reverse=True)))]
     try:
-        patterns = [
-            key if isinstance(key, re.Pattern) else re.compile(key if regex else re.escape(key), re.DOTALL)
-            for key in keys
-        ]
+        patterns = [key if isinstance(key, re.Pattern) else re.compile(key, re.DOTALL) for key in keys]
     except re.error as error:
         raise ValueError(
             f"the key {error.pattern!r} is not a regular expression ({error}); fix it, or drop regex=True"
         ) from None
     fields, key, start = [], "", 0
-    for match in _leftmost_longest(text, patterns):
+    for match in _leftmost_longest(text, patterns) if regex or not keys else patterns[0].finditer(text):
         fields.append((key, text[start : match.start()]))
         key, start = match[0], match.end()
     return [field for field in (*fields, (key, text[start:])) if any(field)]

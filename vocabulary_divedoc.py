@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Encoding, Tokenizer
 
 IMAGE_TOKEN = "<image>"
 REGION_TOKENS = (*(f"<loc{index:04}>" for index in range(1024)), *(f"<seg{index:03}>" for index in range(128)))
@@ -50,6 +50,10 @@ class Vocabulary:
         self.special_ids = {id_ for id_, token in self._added.items() if token.special}
         self._prose = self._spelling_out(set(ids))
         self.newline = self.encode("\n")
+        if self._backend.decode(self.newline) != "\n":
+            raise ValueError(
+                "the tokenizer cannot spell the newline that ends every question; use one like PaliGemma's"
+            )
 
     def token_id(self, token: str) -> int:
         id_ = self._backend.token_to_id(token)
@@ -63,12 +67,11 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """Ids of a question or an answer. Control tokens spelled in it stay text; loc and seg tokens are tokens."""
-        return self._prose.encode(_whole_characters(text), add_special_tokens=False).ids if text else []
+        return self._encode(self._prose, text).ids if text else []
 
     def encode_words(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Ids, each one's word, and its character span in that word. No piece spans words, and all of it is text."""
-        _whole_characters("".join(words))
-        pieces = self._plain.encode(list(words), is_pretokenized=True, add_special_tokens=False)
+        pieces = self._encode(self._plain, list(words))
         offsets = np.array(pieces.offsets, np.int64).reshape(-1, 2)
         return np.array(pieces.ids, np.int64), np.array(pieces.word_ids, np.int64), offsets
 
@@ -88,6 +91,17 @@ class Vocabulary:
             self._bytes[id_] = spelled
         return self._bytes[id_]
 
+    def _encode(self, tokenizer: Tokenizer, text: str | list[str]) -> Encoding:
+        try:
+            pieces = tokenizer.encode(text, is_pretokenized=isinstance(text, list), add_special_tokens=False)
+        except TypeError:  # which is how the library refuses a string that is not valid Unicode
+            raise ValueError("holds half of a character; read its file again with the right encoding") from None
+        if not set(self.controls.values()).isdisjoint(pieces.ids):  # Unigram models hold them as ordinary pieces.
+            raise ValueError(
+                "spells a control token, which this tokenizer cannot keep as text; remove it from the text"
+            )
+        return pieces
+
     @cached_property
     def _plain(self) -> Tokenizer:
         return self._spelling_out({*self.special_ids, *self.controls.values(), *map(self.token_id, REGION_TOKENS)})
@@ -104,13 +118,3 @@ class Vocabulary:
         )
         clone.encode_special_tokens = True
         return clone
-
-
-def _whole_characters(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise ValueError(
-            f"holds half of a character ({text[error.start]!a}); read its file again with the right encoding"
-        ) from None
-    return text

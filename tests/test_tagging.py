@@ -86,6 +86,11 @@ def test_entities_have_their_words_text_and_box(p):
         p.decode_entities(logits, dict(inputs), NAMES)
 
 
+def test_half_a_character_names_its_row(p):
+    with pytest.raises(ValueError, match="row 1 holds half of a character"):
+        p.encode_words([["a"], ["b", "\ud83d"]])
+
+
 def test_raw_text_keeps_its_own_spacing(p):
     inputs = p.encode_words("  New\tYork \n", return_tensors="np")
     assert p.decode_entities(np.ones_like(inputs.input_ids), inputs, ["O", "I-CITY"]) == [

@@ -1,6 +1,7 @@
 import pytest
 from helpers import assert_same, tiny
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer, models
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from divedoc import DIVEdocProcessor
 
@@ -32,6 +33,20 @@ def test_tokens_added_later_are_used(page):
     processor.tokenizer.add_tokens(["<cell>"])
     processor.tokenizer.add_tokens(["<row>"], special_tokens=True)
     assert processor(page, "", suffix="<cell><row>").labels[0][-3:] == [1513, 1514, 1]
+
+
+def test_tokenizers_that_would_garble_a_row_are_refused(p, page):
+    def processor(*pieces):
+        backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in ("<unk>", "<s>", "</s>", "a", *pieces)], 0))
+        return DIVEdocProcessor(
+            p.image_processor, PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", eos_token="</s>")
+        )
+
+    with pytest.raises(ValueError, match="cannot spell the newline"):
+        processor()(page, "a")
+    assert processor("\n")(page, "a").input_ids[0][4:] == [1, 3, 4]
+    with pytest.raises(ValueError, match="row 0 spells a control token"):
+        processor("\n")(page, "a</s>")
 
 
 def test_parts_of_the_wrong_kind(p):
