@@ -145,7 +145,10 @@ class Collator(Portable):
                 loaded = page.load()
             result = transform(loaded.to_image())
             with naming(f"{page.name}, once transformed"):
-                return replace(open_pages(result, batcher.settings).pending("")[0], name=page.name)
+                pages = open_pages(result, batcher.settings).pending("")
+                if len(pages) != 1:
+                    raise ValueError(f"is {len(pages)} pages; have the hook return one image or array")
+            return replace(pages[0], name=page.name)
 
         rows = open_rows(sources, batcher.settings)
         for index, pages in enumerate(rows):

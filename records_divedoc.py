@@ -15,7 +15,7 @@ from .conversation_divedoc import Conversation, Turn, is_message, late_page, par
 from .documents_divedoc import flatten
 from .limits_divedoc import check_count, counted
 from .sequence_divedoc import Builder, Row, Segment
-from .sources_divedoc import is_url, source_name
+from .sources_divedoc import is_url, source_name, unwrap
 from .vocabulary_divedoc import IMAGE_TOKEN
 
 IMAGE_TAGS = ("<img>", "</img>")
@@ -112,10 +112,9 @@ class Reader:
 
     def confine(self, source: Any) -> Any:
         """A source whose path, if it has one, is resolved under the root."""
-        if isinstance(source, Mapping) and source.get("bytes") is None and source.get("path"):
-            source = source["path"]
-        if self.root is not None and isinstance(source, (str, os.PathLike)) and not is_url(source):
-            return _resolve(self.root, source)
+        inner = unwrap(source)
+        if self.root is not None and isinstance(inner, (str, os.PathLike)) and not is_url(inner):
+            return _resolve(self.root, inner)
         return source
 
     def _split_tags(self, text: str) -> tuple[str, list[tuple[ContentKind | None, Path, str]]]:

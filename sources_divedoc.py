@@ -54,9 +54,15 @@ def source_name(source: Any) -> str:
     return "the file" if isinstance(source, (bytes, bytearray, memoryview, io.IOBase)) else "the page"
 
 
+def unwrap(source: Any) -> Any:
+    """What a `datasets` dict stands for: its bytes, or else its path. Any other source stands for itself."""
+    while isinstance(source, Mapping) and (source.get("bytes") is not None or source.get("path")):
+        source = source["path"] if source.get("bytes") is None else source["bytes"]
+    return source
+
+
 def find_file(source: Any) -> File:
-    if isinstance(source, Mapping) and (source.get("bytes") is not None or source.get("path")):
-        return find_file(source["path"] if source.get("bytes") is None else source["bytes"])
+    source = unwrap(source)
     if is_url(source):
         return File(_download(source))
     if isinstance(source, (str, os.PathLike)):

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, assistant, draw_page, pixels, spelled, tiny, user
+from helpers import assert_same, assistant, draw_page, pixels, saved, spelled, tiny, user
 from PIL import ImageOps
 
 PAGE = "<image>" * 4
@@ -82,6 +82,8 @@ def test_no_path_in_a_row_leaves_the_root(p, root):
     for row in (
         ROW | {"image": secret},
         ROW | {"image": {"path": "../secret.png"}},
+        ROW | {"image": {"bytes": str(secret)}},
+        ROW | {"image": {"path": {"path": str(secret)}}},
         {"messages": [user("q", str(secret)), assistant("a")]},
         {"words": ["a"], "tags": [0], "images": [secret]},
     ):
@@ -131,6 +133,12 @@ def test_hook_columns_and_pickling(p):
         p.collator(keep_columns="id")([ROW])
     with pytest.raises(TypeError, match="unknown option 'max_lenght'"):
         p.collator(max_lenght=9)
+
+
+def test_a_hook_cannot_lose_pages(p):
+    two_pages = saved(draw_page(), "TIFF", save_all=True, append_images=[draw_page(9)])
+    with pytest.raises(ValueError, match=r"row 0: .*once transformed.* 2 pages"):
+        p.collator(transform=lambda page: two_pages)([ROW])
 
 
 def test_a_user_adds_a_kind_of_content(root):
