@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from transformers import BatchFeature
 
-from .conversation_divedoc import Conversation, conversation_row
+from .conversation_divedoc import Conversation, Turn, conversation_row
 from .documents_divedoc import Pages, as_list, flatten, open_rows
 from .entities_divedoc import WordBatch, word_batch
 from .image_processing_divedoc import DIVEdocImageProcessor
-from .limits_divedoc import check_row_characters, counted, naming
+from .limits_divedoc import check_row_characters, counted, each_row
 from .options_divedoc import Options
 from .pages_divedoc import PendingPage
 from .prompts_divedoc import as_texts, deal, prompt_row
@@ -37,15 +37,6 @@ def pair(images: Any, texts: Sequence[str]) -> list[list[Any]]:
             "a nested list needs one entry for each row"
         )
     return [flatten(member) for member in members]
-
-
-def each_row(build: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
-    """`build` applied to each row's values. Its errors name the row."""
-    results = []
-    for index, values in enumerate(zip(*columns, strict=True)):
-        with naming(f"row {index}"):
-            results.append(build(*values))
-    return results
 
 
 @dataclass(frozen=True)
@@ -98,7 +89,7 @@ class Batcher:
             if labelled and tags is None:
                 raise ValueError("has no tags, while other rows do; tag every row, or none")
             check_row_characters(len(words.text) + len(prompt))
-            head = self.builder.pages(len(pages)) + self.builder.bos() + self.builder.question(prompt)
+            head = conversation_row(self.builder, [Turn(prompt)], len(pages))
             return tagger.rows(self.builder, head, words, tags, self.options.max_length)
 
         windows = each_row(build, documents, tags, prompts, pages)

@@ -9,9 +9,10 @@ from typing import Any
 
 from transformers import BatchFeature
 
-from .batching_divedoc import Batcher, each_row, pair
-from .conversation_divedoc import CHAT_TEMPLATE, Conversation, parse_content, parse_messages, render
+from .batching_divedoc import Batcher, pair
+from .conversation_divedoc import Conversation, is_builtin_template, parse_content, parse_messages, render
 from .documents_divedoc import flatten, open_rows
+from .limits_divedoc import each_row
 from .prompts_divedoc import prompt_row
 from .sequence_divedoc import Row, ends_with_answer
 
@@ -55,7 +56,7 @@ class Chat:
 
     @property
     def is_builtin(self) -> bool:
-        return self.template.strip() == CHAT_TEMPLATE.strip()
+        return is_builtin_template(self.template)
 
     def _render_custom(self, messages: Sequence[Mapping[str, Any]]) -> str:
         vocabulary = self.batcher.builder.vocabulary

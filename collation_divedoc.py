@@ -13,10 +13,10 @@ import torch
 from PIL import Image
 from transformers import BatchFeature
 
-from .batching_divedoc import Batcher, each_row
+from .batching_divedoc import Batcher
 from .conversation_divedoc import Conversation
 from .documents_divedoc import flatten, open_pages, open_rows
-from .limits_divedoc import check_count, naming
+from .limits_divedoc import check_count, each_row, naming
 from .pages_divedoc import PendingPage
 from .pickling_divedoc import Portable
 from .records_divedoc import ContentKind, Reader, column

@@ -65,6 +65,10 @@ class Conversation:
         return replace(self, sources=[next(remaining) if source is None else source for source in self.sources])
 
 
+def is_builtin_template(template: str) -> bool:
+    return template.strip() == CHAT_TEMPLATE.strip()
+
+
 def is_message(value: Any) -> bool:
     if isinstance(value, Mapping):
         return "role" in value or "from" in value
@@ -119,9 +123,8 @@ def parse_content(content: Any, index: int) -> tuple[str, list[Any]]:
             raise TypeError(
                 f"has content of type {type(part).__name__} in message {index}; pass text or a list of parts"
             )
-        part = {
-            key: value for key, value in part.items() if value is not None
-        }  # `datasets` fills absent keys with None
+        # `datasets` fills absent keys with None.
+        part = {key: value for key, value in part.items() if value is not None}
         key = next((key for key in SOURCE_KEYS if key in part), None)
         kind = part.get("type") or (len(part) == 1 and ("image" if key else "text"))
         if kind == "text" and isinstance(part.get("text"), str):

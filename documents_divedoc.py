@@ -161,7 +161,7 @@ def as_list(images: Any) -> list[Any] | None:
 
 def flatten(images: Any) -> list[Any]:
     """The sources in any nesting of lists. None has none."""
-    members = as_list(images)
-    if members is None or isinstance(images, Pages):
+    members = None if isinstance(images, Pages) else as_list(images)
+    if members is None:
         return [] if images is None else [images]
     return [source for member in members for source in ([None] if member is None else flatten(member))]

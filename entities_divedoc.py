@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from transformers import BatchFeature
 
 from .grounding_divedoc import Box
 from .limits_divedoc import counted
+from .sequence_divedoc import as_array
 from .tagging_divedoc import TAG, Words, name_ids
 
 
@@ -39,8 +39,8 @@ class WordBatch(BatchFeature):
 def word_batch(data: Mapping[str, Any], documents: Sequence[Words], row_documents: Sequence[int]) -> WordBatch:
     batch = WordBatch(dict(data))
     batch.documents, batch.row_documents = documents, row_documents
-    positions = [np.flatnonzero(_array(mask)) for mask in data["label_mask"]]
-    batch.row_words = [(at, _array(words)[at]) for at, words in zip(positions, data["word_ids"], strict=True)]
+    positions = [np.flatnonzero(as_array(mask)) for mask in data["label_mask"]]
+    batch.row_words = [(at, as_array(words)[at]) for at, words in zip(positions, data["word_ids"], strict=True)]
     return batch
 
 
@@ -58,7 +58,7 @@ def decode_entities(predictions: Any, inputs: Any, id2label: Any) -> list[list[E
     tags = [np.zeros(len(words), np.int64) for words in inputs.documents]
     margins = [np.full(len(words), -1) for words in inputs.documents]
     for row, (document, (positions, words)) in enumerate(zip(inputs.row_documents, inputs.row_words, strict=True)):
-        predicted = _array(predictions[row])
+        predicted = as_array(predictions[row])
         if predicted.shape[:1] != (len(inputs["input_ids"][row]),) or predicted.ndim > 2:
             raise ValueError(
                 f"row {row} has predictions of shape {predicted.shape}; pass an id or logits for each token"
@@ -101,9 +101,3 @@ def _entity(words: Words, label: str, start: int, end: int) -> Entity:
         x0, y0, x1, y1 = zip(*boxes, strict=True)
         box = min(x0), min(y0), max(x1), max(y1)
     return Entity(label, words.text[words.starts[start] : words.ends[end - 1]], start, end, box)
-
-
-def _array(values: Any) -> np.ndarray:
-    if torch.is_tensor(values):
-        return (values.float() if values.is_floating_point() else values).numpy(force=True)
-    return np.asarray(values)

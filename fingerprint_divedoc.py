@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from .conversation_divedoc import CHAT_TEMPLATE
+from .conversation_divedoc import CHAT_TEMPLATE, is_builtin_template
 from .digests_divedoc import VARIANT_DIGESTS
 from .settings_divedoc import VARIANTS, Settings
 from .tokenizer_divedoc import vocabulary_name
@@ -84,9 +84,7 @@ def token_digests(processor: Any) -> Digests:
         "conversation": processor.apply_chat_template(
             chat, CHAT_TEMPLATE, tokenize=True, return_dict=True, return_assistant_tokens_mask=True, **small
         ),
-        "template": {
-            "text": processor.chat_template.strip() if processor.chat_template.strip() != CHAT_TEMPLATE.strip() else ""
-        },
+        "template": {"text": "" if is_builtin_template(processor.chat_template) else processor.chat_template.strip()},
         "words": processor.encode_words(["Résumé", "", "1,280", eos], ["O", "O", "B-SUM", "O"], text="Sum?", **tags),
         "regions": {"text": regions, "ids": processor(text=regions, add_special_tokens=False)["input_ids"]},
     }
@@ -127,15 +125,10 @@ class Record:
 def trusted_fingerprints(processor: Any, record: Record | None) -> Fingerprints:
     """The stages whose digests are known without asking this installation."""
     now = behaviour_settings(processor)
-    known = (
-        {
-            stage: digests
-            for stage, digests in record.fingerprints.items()
-            if record.settings.get(stage) == now.get(stage)
-        }
-        if record
-        else {}
-    )
+    known: Fingerprints = {}
+    if record:
+        unchanged = [stage for stage in record.fingerprints if record.settings.get(stage) == now.get(stage)]
+        known = {stage: record.fingerprints[stage] for stage in unchanged}
     for variant, size in VARIANTS.items():
         if now["pixels"] == Settings.parse({"size": size}):
             known.setdefault("pixels", VARIANT_DIGESTS[variant])

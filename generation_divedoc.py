@@ -14,7 +14,7 @@ import torch
 from transformers import StoppingCriteria
 
 from .limits_divedoc import check_row_pages, counted, naming
-from .sequence_divedoc import IGNORED
+from .sequence_divedoc import IGNORED, as_array
 from .vocabulary_divedoc import Vocabulary
 
 
@@ -72,7 +72,7 @@ def prompt_ids(inputs: Any) -> np.ndarray:
     """The (rows, length) ids that `generate` was given."""
     ids = inputs["input_ids"] if isinstance(inputs, Mapping) else inputs
     try:
-        return np.atleast_2d(ids.numpy(force=True) if torch.is_tensor(ids) else np.asarray(ids, np.int64))
+        return np.atleast_2d(as_array(ids, np.int64))
     except (TypeError, ValueError):
         raise ValueError("inputs must be the padded batch that was passed to generate") from None
 
@@ -108,7 +108,7 @@ def _is_batch(ids: Any) -> bool:
 
 def _as_rows(ids: Any) -> list[np.ndarray]:
     rows = ids if _is_batch(ids) else [ids]
-    return [row.numpy(force=True) if torch.is_tensor(row) else np.asarray(row, np.int64) for row in rows]
+    return [as_array(row, np.int64) for row in rows]
 
 
 def expand_image_tokens(input_ids: Any, labels: Any, image_id: int, page_length: int) -> tuple[Any, Any]:
@@ -153,19 +153,22 @@ def split_fields(text: str, keys: Any, regex: bool = False) -> list[tuple[str, s
         raise TypeError("keys must be strings; pass regex=True with compiled patterns")
     if "" in keys:
         raise ValueError("a key is empty, which would match everywhere; remove it")
-    if keys and not regex:
-        keys = ["|".join(map(re.escape, sorted(keys, key=len, reverse=True)))]
-    try:
-        patterns = [key if isinstance(key, re.Pattern) else re.compile(key, re.DOTALL) for key in keys]
-    except re.error as error:
-        raise ValueError(
-            f"the key {error.pattern!r} is not a regular expression ({error}); fix it, or drop regex=True"
-        ) from None
+    if regex or not keys:
+        matches = _leftmost_longest(text, [_compile(key) for key in keys])
+    else:
+        matches = re.finditer("|".join(map(re.escape, sorted(keys, key=len, reverse=True))), text)
     fields, key, start = [], "", 0
-    for match in _leftmost_longest(text, patterns) if regex or not keys else patterns[0].finditer(text):
+    for match in matches:
         fields.append((key, text[start : match.start()]))
         key, start = match[0], match.end()
     return [field for field in (*fields, (key, text[start:])) if any(field)]
+
+
+def _compile(key: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        return key if isinstance(key, re.Pattern) else re.compile(key, re.DOTALL)
+    except re.error as error:
+        raise ValueError(f"the key {key!r} is not a regular expression ({error}); fix it, or drop regex=True") from None
 
 
 def _leftmost_longest(text: str, patterns: Sequence[re.Pattern[str]]) -> Iterator[re.Match[str]]:

@@ -14,7 +14,7 @@ Box = tuple[float, float, float, float]  # x0, y0, x1, y1
 Frame = Callable[[float, float], tuple[float, float]]
 
 _TOKEN = r"<loc\d+>|<seg\d+>"
-_RUN = re.compile(r"((?:<loc\d+>)+)( ?(?:<seg\d+>)+)?", re.ASCII)
+_RUN = re.compile(r"(?:<loc\d+>)+(?: ?(?:<seg\d+>)+)?", re.ASCII)
 _WELL_FORMED = re.compile(rf"(?:<loc\d{{4}}>){{4}}(?: ?(?:<seg\d{{3}}>){{{SEG_CODES}}})?")
 
 
@@ -45,7 +45,7 @@ def encode_regions(regions: Iterable[Any], to_frame: Frame) -> str:
     parts = []
     for index, region in enumerate(regions):
         box, label, seg = _parse_region(region, f"region {index}")
-        x0, y0, x1, y1 = _map_box(box, to_frame)
+        x0, y0, x1, y1 = map_box(box, to_frame)
         locs = "".join(f"<loc{round(min(max(value, 0), 1) * LAST_BIN):04}>" for value in (y0, x0, y1, x1))
         parts.append(locs + "".join(f"<seg{code:03}>" for code in seg or ()) + (f" {label}" if label else ""))
     return " ; ".join(parts)
@@ -67,7 +67,7 @@ def decode_regions(text: str, to_page: Frame, page_size: tuple[float, float], co
             continue
         if end < len(text) or label.endswith(" ;"):
             label = label.removesuffix(";").rstrip()
-        box = _map_box((x0 / LAST_BIN, y0 / LAST_BIN, x1 / LAST_BIN, y1 / LAST_BIN), to_page)
+        box = map_box((x0 / LAST_BIN, y0 / LAST_BIN, x1 / LAST_BIN, y1 / LAST_BIN), to_page)
         left, top, right, bottom = (
             min(max(value, 0.0), float(edge)) for value, edge in zip(box, page_size * 2, strict=True)
         )
@@ -88,6 +88,6 @@ def _parse_region(region: Any, name: str) -> Region:
     return Region(parse_box(fields["box"], name), label or "", tuple(map(int, codes)))
 
 
-def _map_box(box: Box, frame: Frame) -> Box:
+def map_box(box: Box, frame: Frame) -> Box:
     (x0, y0), (x1, y1) = frame(*box[:2]), frame(*box[2:])
     return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)  # A rotation swaps corners.

@@ -87,9 +87,6 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
         given = {name: value for name, value in overrides.items() if value is not None or name not in SETTING_NAMES}
         return Settings.parse({name: getattr(self, name) for name in SETTING_NAMES} | given)
 
-    def __call__(self, images: Any, **kwargs: Any) -> BatchFeature:
-        return self.preprocess(images, **kwargs)
-
     def preprocess(
         self, images: Any, *, return_tensors: Any = None, dtype: Any = None, device: Any = None, **overrides: Any
     ) -> BatchFeature:

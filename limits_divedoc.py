@@ -1,7 +1,8 @@
 """The stated limits on input, and how an error comes to name its row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 MAX_PAGE_PIXELS = 175_000_000
 MAX_ASPECT_RATIO = 100
@@ -33,6 +34,15 @@ def naming(subject: str) -> Iterator[None]:
         named = kind(f"{subject}{joint}{error}")
         vars(named)["has_subject"] = True
         raise named.with_traceback(error.__traceback__) from error.__cause__
+
+
+def each_row(build: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
+    """`build` applied to each row's values. Its errors name the row."""
+    results = []
+    for index, values in enumerate(zip(*columns, strict=True)):
+        with naming(f"row {index}"):
+            results.append(build(*values))
+    return results
 
 
 def check_page_size(width: int, height: int) -> None:

@@ -156,7 +156,7 @@ class StubModel(StubPreTrainedModel):
         seen, length = 0 if cache is None else cache.get_seq_length(), input_ids.shape[1]
         embeddings = embed(input_ids)
         if pixel_values is not None and not seen:
-            pages = pixel_values if page_mask is None else pixel_values[page_mask.flatten().bool()]
+            pages = _real_pages(pixel_values, page_mask)
             slots, tokens = input_ids == self.config.image_token_index, self.config.text_config.num_image_tokens
             if slots.sum() != len(pages) * tokens:
                 raise ValueError(
@@ -237,7 +237,7 @@ class StubForConditionalGeneration(StubPreTrainedModel, GenerationMixin):
         pixel_values, page_mask = kwargs.pop("pixel_values", None), kwargs.pop("page_mask", None)
         expanded, kwargs = super()._expand_inputs_for_generation(expand_size=expand_size, input_ids=input_ids, **kwargs)
         if pixel_values is not None and expand_size > 1:
-            pages = pixel_values if page_mask is None else pixel_values[page_mask.flatten().bool()]
+            pages = _real_pages(pixel_values, page_mask)
             counts = (input_ids == self.config.image_token_index).sum(1) // self.config.text_config.num_image_tokens
             pixel_values = torch.cat([row for row in pages.split(counts.tolist()) for _ in range(expand_size)])
             page_mask = None
@@ -261,6 +261,10 @@ class StubForTokenClassification(StubPreTrainedModel):
             return TokenClassifierOutput(logits=logits)
         learned = labels != IGNORED
         return TokenClassifierOutput(_loss(logits[learned], labels[learned], kwargs.get("num_items_in_batch")), logits)
+
+
+def _real_pages(pixel_values: Tensor, page_mask: Tensor | None) -> Tensor:
+    return pixel_values if page_mask is None else pixel_values[page_mask.flatten().bool()]
 
 
 def _loss(logits: Tensor, labels: Tensor, count: Tensor | None) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -149,10 +149,15 @@ def _has_grey_palette(image: Image.Image) -> bool:
     return palette[0::3] == palette[1::3] == palette[2::3]
 
 
+def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
+    for top, bottom in spans(image.height, STRIP_PIXELS // image.width):
+        yield top, image.crop((0, top, image.width, bottom))
+
+
 def _in_strips(image: Image.Image, mode: str, convert: Callable[[Image.Image], Image.Image]) -> Image.Image:
     result = Image.new(mode, image.size, None)
-    for top, bottom in spans(image.height, STRIP_PIXELS // image.width):
-        result.paste(convert(image.crop((0, top, image.width, bottom))), (0, top))
+    for top, strip in _strips(image):
+        result.paste(convert(strip), (0, top))
     return result
 
 
@@ -167,8 +172,7 @@ def _onto_white(strip: Image.Image, mode: str) -> Image.Image:
 def _white(image: Image.Image) -> int:
     if _tiff_tags(image).get(ExifTags.Base.BitsPerSample) == (12,):
         return 4095
-    strips = spans(image.height, STRIP_PIXELS // image.width)
-    return white_level((np.asarray(image.crop((0, top, image.width, bottom))) for top, bottom in strips), deep=True)
+    return white_level((np.asarray(strip) for _, strip in _strips(image)), deep=True)
 
 
 def _from_deep_grey(image: Image.Image, white: int) -> Image.Image:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from transformers import BatchFeature, ProcessorMixin, StoppingCriteriaList
 from transformers.processing_utils import MultiModalData
 
-from .batching_divedoc import Batcher, each_row, pair
+from .batching_divedoc import Batcher, pair
 from .chat_divedoc import Chat
 from .checkpoint_divedoc import check_model
 from .collation_divedoc import Collator
@@ -25,7 +25,7 @@ from .generation_divedoc import Stops, StopWords, decode_answers, expand_image_t
 from .geometry_divedoc import Plan, region_plan
 from .grounding_divedoc import Region, decode_regions, encode_regions
 from .image_processing_divedoc import DIVEdocImageProcessor
-from .limits_divedoc import check_count, naming
+from .limits_divedoc import check_count, each_row, naming
 from .options_divedoc import parse_options, ungroup
 from .pickling_divedoc import Portable
 from .records_divedoc import ContentKind

@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from .limits_divedoc import naming
+from .limits_divedoc import each_row
 from .options_divedoc import Options
 from .vocabulary_divedoc import Vocabulary
 
 IGNORED = -100
 PREFIX, CAUSAL = 0, 1  # token types: attended in both directions, or only backwards
+# For each truncation strategy, the values of `is_answer` that it may cut.
+CUTS_ANSWERS = {"longest_first": (False, True), "only_first": (False,), "only_second": (True,)}
 
 Ids = Sequence[int] | np.ndarray
 
@@ -79,9 +81,9 @@ def fit(row: Row, options: Options) -> Row:
     length = row_length(row)
     if options.max_length is None or length <= options.max_length:
         return row
-    answers = {"longest_first": (False, True), "only_first": (False,), "only_second": (True,), None: ()}
-    cuttable = [segment for segment in row if segment.can_cut and segment.is_answer in answers[options.truncation]]
-    least = length - row_length(cuttable if options.truncation else [segment for segment in row if segment.can_cut])
+    answers = CUTS_ANSWERS[options.truncation or "longest_first"]
+    cuttable = [segment for segment in row if segment.can_cut and segment.is_answer in answers]
+    least = length - row_length(cuttable)
     if options.max_length < least:
         raise ValueError(
             f"needs max_length of at least {least}, not {options.max_length}: "
@@ -108,10 +110,7 @@ def to_batch(
     `extras` names further columns, each with the value that stands where no segment has one.
     Of those, `labels` and `assistant_masks` are filled in from the answers.
     """
-    fitted = []
-    for index, row in enumerate(rows):
-        with naming(f"row {index}"):
-            fitted.append(fit(row, options))
+    fitted = each_row(lambda row: fit(row, options), rows)
     lengths = [row_length(row) for row in fitted]
     padded = options.padding or options.return_tensors or options.pad_to_multiple_of > 1
     width = options.max_length if options.max_length and options.padding == "max_length" else max(lengths)
@@ -129,6 +128,13 @@ def as_kind(values: np.ndarray, options: Options) -> Any:
     if options.return_tensors == "pt":
         return torch.from_numpy(values).to(options.device)
     return values if options.return_tensors else values.tolist()
+
+
+def as_array(values: Any, dtype: type | None = None) -> np.ndarray:
+    """The way back from `as_kind`, for what a model returns too. `dtype` is for values that are not a tensor."""
+    if torch.is_tensor(values):
+        return (values.float() if values.is_floating_point() else values).numpy(force=True)
+    return np.asarray(values, dtype)
 
 
 def _stack(

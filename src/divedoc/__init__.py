@@ -23,16 +23,14 @@ __all__ = [
     "embedded_processor",
     "get_processor",
 ]
+_HOMES = {
+    "StubForConditionalGeneration": "modeling_stub",
+    "StubForTokenClassification": "modeling_stub",
+    "embedded_processor": "embedded",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'divedoc' has no attribute {name!r}")
-    module = (
-        "modeling_stub"
-        if name.startswith("Stub")
-        else "embedded"
-        if name == "embedded_processor"
-        else "processing_divedoc"
-    )
-    return getattr(import_module(f".{module}", __name__), name)
+    return getattr(import_module(f".{_HOMES.get(name, 'processing_divedoc')}", __name__), name)

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from .geometry_divedoc import plan_page
-from .settings_divedoc import Settings
+from .grounding_divedoc import map_box
 
 PREVIEW_EDGE = 4096  # Several pages are scaled down to fit.
 REGION_COLOUR = "#e0202a"
@@ -25,16 +25,17 @@ def contact_sheet(processor: Any, rows: Sequence[Sequence[Any]], answers: Sequen
         for document, texts in shown.values()
         for n in range(len(document))
     ]
-    settings = Settings.parse(processor.image_processor.settings(random_padding=False).to_dict())
+    settings = processor.image_processor.settings(random_padding=False)
     columns = math.ceil(math.sqrt(len(pages)))
     cell = [min(edge, edge * PREVIEW_EDGE // (columns * max(settings.size))) for edge in settings.size]
     sheet = Image.new("RGB", (cell[0] * columns, cell[1] * math.ceil(len(pages) / columns)), "grey")
     for index, (page, texts) in enumerate(pages):
         pixels = processor.image_processor(page, dtype="uint8", data_format="channels_last", random_padding=False)
         canvas = Image.fromarray(pixels["pixel_values"][0])
-        for text in filter(None, texts):
+        if any(texts):
             size = page[0].size
-            _draw_regions(canvas, processor.decode_regions(text, size), plan_page(size, settings).to_canvas)
+            regions = [region for text in texts for region in processor.decode_regions(text, size)]
+            _draw_regions(canvas, regions, plan_page(size, settings).to_canvas)
         canvas.thumbnail((cell[0], cell[1]))
         sheet.paste(canvas, (index % columns * cell[0], index // columns * cell[1]))
     return sheet
@@ -43,7 +44,7 @@ def contact_sheet(processor: Any, rows: Sequence[Sequence[Any]], answers: Sequen
 def _draw_regions(canvas: Image.Image, regions: Sequence[Any], to_canvas: Any) -> None:
     draw, unit = ImageDraw.Draw(canvas), max(1, canvas.width // 400)
     for region in regions:
-        xs, ys = zip(to_canvas(*region.box[:2]), to_canvas(*region.box[2:]), strict=True)
-        box = (min(xs) * canvas.width, min(ys) * canvas.height, max(xs) * canvas.width, max(ys) * canvas.height)
+        x0, y0, x1, y1 = map_box(region.box, to_canvas)
+        box = (x0 * canvas.width, y0 * canvas.height, x1 * canvas.width, y1 * canvas.height)
         draw.rectangle(box, outline=REGION_COLOUR, width=unit)
         draw.text((box[0], max(0, box[1] - 10 * unit)), region.label, REGION_COLOUR, ImageFont.load_default(8 * unit))
