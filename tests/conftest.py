@@ -15,8 +15,8 @@ from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer
 
 from divedoc import DIVEdocProcessor, tiles_divedoc
-from divedoc.upstream_divedoc import IMAGE_SETTINGS, TOKENIZER
-from divedoc.vocabulary_divedoc import REGION_TOKENS
+from divedoc.hub.pins import IMAGE_SETTINGS, TOKENIZER
+from divedoc.tokens.vocabulary import REGION_TOKENS
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

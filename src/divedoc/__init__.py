@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .embedded import embedded_processor
-    from .entities_divedoc import Entity
-    from .grounding_divedoc import Region
-    from .image_processing_divedoc import DIVEdocImageProcessor
+    from .tasks.entities import Entity
+    from .tasks.regions import Region
+    from .image_processing import DIVEdocImageProcessor
     from .modeling_stub import StubForConditionalGeneration, StubForTokenClassification
-    from .processing_divedoc import DIVEdocProcessor, get_processor
-    from .records_divedoc import ContentKind
+    from .processing import DIVEdocProcessor, get_processor
+    from .batches.shapes import ContentKind
 
 __all__ = [
     "ContentKind",

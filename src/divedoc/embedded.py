@@ -10,11 +10,11 @@ from typing import Any
 
 from tokenizers import Tokenizer, decoders, models
 
-from .image_processing_divedoc import DIVEdocImageProcessor
-from .processing_divedoc import DIVEdocProcessor
-from .storage_divedoc import write_files
-from .tokenizer_divedoc import assemble
-from .vocabulary_divedoc import IMAGE_TOKEN, REGION_TOKENS
+from .image_processing import DIVEdocImageProcessor
+from .processing import DIVEdocProcessor
+from .hub.save import write_files
+from .tokens.tokenizer import assemble
+from .tokens.vocabulary import IMAGE_TOKEN, REGION_TOKENS
 
 CONTROLS = {"pad_token": "<pad>", "eos_token": "<eos>", "bos_token": "<bos>", "unk_token": "<unk>"}
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ..embedded import embedded_tokenizer
-from ..image_processing_divedoc import DIVEdocImageProcessor
-from ..names_divedoc import CONFIG, check_source
-from ..processing_divedoc import DIVEdocProcessor
-from ..repo_divedoc import Repo
-from ..settings_divedoc import VARIANTS
-from ..storage_divedoc import write_files
-from ..tokenizer_divedoc import read_tokenizer
-from ..upstream_divedoc import IMAGE_SETTINGS, Pin, pinned_tokenizer
+from ..image_processing import DIVEdocImageProcessor
+from ..hub.names import CONFIG, check_source
+from ..processing import DIVEdocProcessor
+from ..hub.repo import Repo
+from ..settings import VARIANTS
+from ..hub.save import write_files
+from ..tokens.tokenizer import read_tokenizer
+from ..hub.pins import IMAGE_SETTINGS, Pin, pinned_tokenizer
 from .card import GEMMA_NOTICE, has_gemma_vocabulary, is_untouched, model_card
 from .hub import Release, hub_step, resolve
 from .lock import CARD, LOCK, Lock, sha256

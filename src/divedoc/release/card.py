@@ -1,7 +1,7 @@
 """The texts that go with a release: its model card, and the notice that Gemma's terms require."""
 
-from ..processing_divedoc import DIVEdocProcessor
-from ..upstream_divedoc import IMAGE_SETTINGS
+from ..processing import DIVEdocProcessor
+from ..hub.pins import IMAGE_SETTINGS
 from .lock import sha256
 
 GEMMA_NOTICE = """\

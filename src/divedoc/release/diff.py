@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..names_divedoc import CONFIG, TOKENIZER_CONFIG, is_processor_file
+from ..hub.names import CONFIG, TOKENIZER_CONFIG, is_processor_file
 from .hub import Release
 from .lock import changed_behaviour, sha256
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from huggingface_hub import HfApi, constants, get_token, hf_hub_download, snapshot_download
 
-from ..names_divedoc import check_source
+from ..hub.names import check_source
 from .lock import LOCK, Lock
 
 

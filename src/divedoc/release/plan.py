@@ -11,7 +11,7 @@ from pathlib import Path
 from huggingface_hub import HfApi
 from huggingface_hub.utils import GatedRepoError, RepositoryNotFoundError
 
-from ..names_divedoc import SHADOWING_FILES
+from ..hub.names import SHADOWING_FILES
 from .card import is_untouched
 from .hub import Release, hub_step, list_blobs, resolve
 from .lock import CARD, LOCK, Lock, changed_behaviour, sha256

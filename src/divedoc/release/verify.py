@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..names_divedoc import CONFIG, DATA_FILES, SHADOWING_FILES, is_processor_file
-from ..versions_divedoc import library_versions
+from ..hub.names import CONFIG, DATA_FILES, SHADOWING_FILES, is_processor_file
+from ..hub.versions import library_versions
 from .hub import Release
 from .lock import LOCK, Lock, changed_behaviour, sha256
 
@@ -81,10 +81,10 @@ def _run_check(arguments: list[str], scratch: Path) -> None:
 
 def _compare_upstream(folder: Path) -> str:
     # Imported here: nothing else in this process needs torch, which takes seconds to load.
-    from ..image_processing_divedoc import DIVEdocImageProcessor
-    from ..processing_divedoc import DIVEdocProcessor
-    from ..tokenizer_divedoc import tokenizer_files
-    from ..upstream_divedoc import IMAGE_SETTINGS, pinned_image_settings
+    from ..image_processing import DIVEdocImageProcessor
+    from ..processing import DIVEdocProcessor
+    from ..tokens.tokenizer import tokenizer_files
+    from ..hub.pins import IMAGE_SETTINGS, pinned_image_settings
     from .build import load_tokenizer
 
     saved = DIVEdocProcessor.from_pretrained(folder)

@@ -1,1 +1,0 @@
-../../arrays_divedoc.py

@@ -1,1 +1,0 @@
-../../batching_divedoc.py

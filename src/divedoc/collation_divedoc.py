@@ -1,1 +1,0 @@
-../../collation_divedoc.py

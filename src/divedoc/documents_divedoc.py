@@ -1,1 +1,0 @@
-../../documents_divedoc.py

@@ -1,1 +1,0 @@
-../../generation_divedoc.py

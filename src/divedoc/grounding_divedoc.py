@@ -1,1 +1,0 @@
-../../grounding_divedoc.py

@@ -1,0 +1,172 @@
+"""Digests of what a processor gives for fixed pages and texts, so that any installation can prove it gives the same.
+
+A case's name stands for its input for good: to test something else, add a case under a new name.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from ..tokens.messages import CHAT_TEMPLATE, is_builtin_template
+from .digests import VARIANT_DIGESTS
+from ..settings import VARIANTS, Settings
+from ..tokens.tokenizer import vocabulary_name
+from .versions import library_versions
+
+Digests = dict[str, str]
+Fingerprints = dict[str, Digests]  # by stage: "pixels" and "tokens"
+
+TEXT = "Résumé № 7 — 合计 ¥1,280.50 🙂  <b>due</b>\tby 5/4?"
+
+
+def pattern(width: int, height: int, channels: int) -> np.ndarray:
+    """Noise in blocks of hard-edged contrast, from integer arithmetic alone: no library's generator or font."""
+    y, x, channel = (axis.astype(np.uint32) for axis in np.ogrid[:251, :241, :channels])
+    noise = (x * 73_856_093 ^ y * 19_349_663 ^ channel * 83_492_791) * np.uint32(2_654_435_761) >> 24
+    tile = np.where((x // 16 + y // 16) % 2, noise, noise // 128 * 255).astype(np.uint8)
+    return np.tile(tile, (height // 251 + 1, width // 241 + 1, 1))[:height, :width].squeeze()
+
+
+def _photo() -> Image.Image:
+    image = Image.fromarray(pattern(640, 480, 4))
+    image.getexif()[ExifTags.Base.Orientation] = 6
+    return image
+
+
+PAGES: dict[str, Callable[[], Image.Image]] = {
+    "enlarged": lambda: Image.fromarray(pattern(850, 1100, 3)),
+    "shrunk": lambda: Image.fromarray(pattern(3301, 2550, 1)).convert("RGB"),
+    "square": lambda: Image.fromarray(pattern(2048, 2048, 1)),
+    "reduced-tall": lambda: Image.fromarray(pattern(301, 1627, 1)),
+    "reduced-wide": lambda: Image.fromarray(pattern(1499, 277, 1)),
+    "turned-transparent": _photo,
+    "sixteen-bit": lambda: Image.fromarray(pattern(500, 600, 1).astype(np.uint16) * 255),
+}
+
+
+def pixel_digests(image_processor: Any) -> Digests:
+    def digest(page: Image.Image) -> str:
+        try:
+            pixels = image_processor(page, random_padding=False)["pixel_values"][0]
+        except ValueError:  # Some settings refuse pages that are larger than the canvas, which is behaviour too.
+            return "refused"
+        return hashlib.sha256(pixels).hexdigest()
+
+    return {name: digest(draw()) for name, draw in PAGES.items()}
+
+
+def token_digests(processor: Any) -> Digests:
+    page, tokenizer = Image.new("L", (8, 8)), processor.tokenizer
+    bos, eos = tokenizer.bos_token, tokenizer.eos_token
+    small = {"size": 8, "do_resize": True, "do_thumbnail": True, "random_padding": False}
+    question = [{"type": "image", "image": page}, {"type": "text", "text": TEXT}]
+    chat = [("user", question), ("assistant", "Yes"), ("user", "Why?"), ("assistant", TEXT)]
+    tags = {"label2id": ["O", "B-SUM", "I-SUM"], "label_all_tokens": True}
+    regions = processor.encode_regions([{"box": (10, 20, 300, 450), "label": "sum", "seg": range(16)}], (640, 480))
+    outputs = {
+        "question": processor(page, TEXT, **small),
+        "answers": processor(page, ["Total?\n", TEXT], suffix=[TEXT, ""], padding=True, **small),
+        "right-padded": processor(page, ["", TEXT], padding=True, padding_side="right", pad_to_multiple_of=8, **small),
+        "truncated": processor(
+            page, TEXT, suffix=TEXT, truncation=True, max_length=processor.image_seq_length + 12, **small
+        ),
+        "marks": processor([page, page], "Is <image> like <image> here?", return_mm_token_type_ids=True, **small),
+        "controls": processor(page, f"<image>Is <image> {bos} text?", suffix=f"{eos}<pad><loc0007><seg001>", **small),
+        "rendered": processor(page, f"<image>{bos}Who?\nMe{eos}When?\nNow{eos}", add_special_tokens=False, **small),
+        "completion": processor(text=f"{TEXT}{eos}", add_special_tokens=False),
+        "conversation": processor.apply_chat_template(
+            chat, CHAT_TEMPLATE, tokenize=True, return_dict=True, return_assistant_tokens_mask=True, **small
+        ),
+        "template": {"text": "" if is_builtin_template(processor.chat_template) else processor.chat_template.strip()},
+        "words": processor.encode_words(["Résumé", "", "1,280", eos], ["O", "O", "B-SUM", "O"], text="Sum?", **tags),
+        "regions": {"text": regions, "ids": processor(text=regions, add_special_tokens=False)["input_ids"]},
+    }
+    tokens = {
+        name: {key: value for key, value in output.items() if key != "pixel_values"} for name, output in outputs.items()
+    }
+    return {
+        name: hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest() for name, value in tokens.items()
+    }
+
+
+def behaviour_settings(processor: Any) -> dict[str, Any]:
+    """For each stage, all that users can change and that its digests depend on."""
+    settings, tokenizer, vocabulary = processor.image_processor.settings(), processor.tokenizer, processor._vocabulary()
+    return {
+        "pixels": replace(settings, random_padding=False, input_data_format=None),
+        "tokens": (
+            (
+                vocabulary_name(tokenizer),
+                vocabulary.size,
+                vocabulary.signature,
+                tokenizer.padding_side,
+                tokenizer.truncation_side,
+            ),
+            (processor.image_seq_length, processor.chat_template, processor.region_frame == "canvas" and settings),
+        ),
+    }
+
+
+@dataclass(frozen=True)
+class Record:
+    """The fingerprints that a processor was loaded with, and the settings that they speak of."""
+
+    fingerprints: Fingerprints
+    settings: Mapping[str, Any]
+
+
+def trusted_fingerprints(processor: Any, record: Record | None) -> Fingerprints:
+    """The stages whose digests are known without asking this installation."""
+    now = behaviour_settings(processor)
+    known: Fingerprints = {}
+    if record:
+        unchanged = [stage for stage in record.fingerprints if record.settings.get(stage) == now.get(stage)]
+        known = {stage: record.fingerprints[stage] for stage in unchanged}
+    for variant, size in VARIANTS.items():
+        if now["pixels"] == Settings.parse({"size": size}):
+            known.setdefault("pixels", VARIANT_DIGESTS[variant])
+    return known
+
+
+def fingerprints_to_save(processor: Any, record: Record | None) -> Fingerprints:
+    fingerprints = trusted_fingerprints(processor, record)
+    if "pixels" not in fingerprints:
+        _check_installation(processor)  # A drifted installation must not certify new settings either.
+        fingerprints["pixels"] = pixel_digests(processor.image_processor)
+    if "tokens" not in fingerprints:
+        fingerprints["tokens"] = token_digests(processor)
+    return fingerprints
+
+
+def verify(processor: Any, record: Record | None) -> None:
+    expected = trusted_fingerprints(processor, record)
+    if record and (changed := sorted(record.fingerprints.keys() - expected.keys())):
+        raise ValueError(
+            f"the settings for {' and '.join(changed)} were changed after loading, so the recorded fingerprints do not "
+            "apply; verify before changing them, or save_pretrained and load that"
+        )
+    if "pixels" in expected:
+        _compare("pixels", expected["pixels"], pixel_digests(processor.image_processor))
+    else:
+        _check_installation(processor)
+    if "tokens" in expected:
+        _compare("tokens", expected["tokens"], token_digests(processor))
+
+
+def _check_installation(processor: Any) -> None:
+    _compare("pixels", VARIANT_DIGESTS["frd"], pixel_digests(type(processor.image_processor)()))
+
+
+def _compare(stage: str, expected: Digests, actual: Digests) -> None:
+    if wrong := [name for name, digest in expected.items() if actual.get(name) != digest]:
+        raise ValueError(
+            f"the {stage} stage does not reproduce its fingerprints ({', '.join(wrong)}) on {library_versions()}; "
+            "restore any edited file, or go back to library versions that passed"
+        )

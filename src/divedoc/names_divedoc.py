@@ -1,1 +1,0 @@
-../../names_divedoc.py

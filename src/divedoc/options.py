@@ -1,0 +1,115 @@
+"""The options of a call: checked, and sorted into those of the token side and those of the pixel side."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .limits import check_count
+
+PADDINGS = {
+    None: None,
+    False: None,
+    "do_not_pad": None,
+    True: "longest",
+    "longest": "longest",
+    "max_length": "max_length",
+}
+TRUNCATIONS = {
+    None: None, False: None, "do_not_truncate": None, True: "longest_first",
+    "longest_first": "longest_first", "only_first": "only_first", "only_second": "only_second",
+}  # fmt: skip
+SIDES = {"left": "left", "right": "right"}
+TENSOR_KINDS = {None: None, "pt": "pt", "np": "np"}
+
+# transformers and trainers pass these to every processor. They are accepted while they ask for nothing.
+IDLE = {
+    "videos", "audio", "return_offsets_mapping", "return_text_replacement_offsets", "return_overflowing_tokens",
+    "return_special_tokens_mask", "return_length", "is_split_into_words", "stride", "verbose", "tools", "documents",
+}  # fmt: skip
+ALWAYS_ON = ("return_token_type_ids", "do_convert_rgb")
+GROUPS = ("common_kwargs", "text_kwargs", "images_kwargs", "processor_kwargs")
+NO_LENGTH_LIMIT = 10**9  # A model_max_length above this is transformers' way to say that there is none.
+
+
+@dataclass(frozen=True)
+class Options:
+    padding: str | None
+    padding_side: str
+    pad_to_multiple_of: int
+    truncation: str | None
+    truncation_side: str
+    max_length: int | None
+    return_tensors: str | None
+    return_attention_mask: bool
+    return_mm_token_type_ids: bool
+    dtype: Any
+    device: Any
+    image: Mapping[str, Any]
+
+
+def ungroup(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge options given as `text_kwargs={...}` and the like with those given directly."""
+    flat = {name: value for name, value in kwargs.items() if name not in GROUPS}
+    for group in GROUPS:
+        for name, value in ungroup(kwargs[group]).items() if kwargs.get(group) else ():
+            if flat.get(name) is not None and value is not None and flat[name] != value:
+                raise ValueError(f"{name} is given twice, once in {group}; keep one")
+            flat[name] = flat.get(name) if value is None else value
+    return flat
+
+
+def parse_options(kwargs: Mapping[str, Any], tokenizer: Any, image_names: Collection[str]) -> Options:
+    rest = ungroup(kwargs)
+    padding = _choice("padding", rest.pop("padding", None), PADDINGS)
+    truncation, max_length = rest.pop("truncation", None), rest.pop("max_length", None)
+    if truncation is None and padding is None and max_length is not None:
+        truncation = True  # as a tokenizer takes it
+    truncation = _choice("truncation", truncation, TRUNCATIONS)
+    if max_length is not None:
+        check_count("max_length", max_length)
+    elif (truncation or padding == "max_length") and tokenizer.model_max_length < NO_LENGTH_LIMIT:
+        max_length = tokenizer.model_max_length
+    elif padding == "max_length":
+        raise ValueError("padding='max_length' needs max_length; pass it, or use padding=True")
+    multiple = rest.pop("pad_to_multiple_of", None) or 1
+    check_count("pad_to_multiple_of", multiple)
+    if max_length is not None and max_length % multiple and (truncation or padding == "max_length"):
+        raise ValueError(f"max_length={max_length} is not a multiple of pad_to_multiple_of={multiple}; change one")
+    for name in ALWAYS_ON:
+        if rest.pop(name, None) is False:
+            raise ValueError(f"{name} cannot be turned off, since the model needs it; leave it out")
+    options = Options(
+        padding=padding,
+        padding_side=_choice("padding_side", rest.pop("padding_side", None) or tokenizer.padding_side, SIDES),
+        pad_to_multiple_of=multiple,
+        truncation=truncation,
+        truncation_side=_choice("truncation_side", tokenizer.truncation_side, SIDES),
+        max_length=max_length,
+        return_tensors=tensor_kind(rest.pop("return_tensors", None)),
+        return_attention_mask=rest.pop("return_attention_mask", None) is not False,
+        return_mm_token_type_ids=bool(rest.pop("return_mm_token_type_ids", None)),
+        dtype=rest.pop("dtype", None),
+        device=rest.pop("device", None),
+        image={name: rest.pop(name) for name in image_names if name in rest},
+    )
+    if options.device is not None and options.return_tensors != "pt":
+        raise ValueError("device needs torch tensors; pass return_tensors='pt'")
+    for name, value in rest.items():
+        if name not in IDLE:
+            raise TypeError(f"unknown option {name!r}; check its spelling against the processor's docs")
+        if value is not None and not (isinstance(value, (int, list)) and not value):
+            raise ValueError(f"DIVE-Doc's processor does not support {name}; leave it out")
+    return options
+
+
+def tensor_kind(return_tensors: Any) -> str | None:
+    return _choice("return_tensors", return_tensors, TENSOR_KINDS)
+
+
+def _choice(name: str, value: Any, choices: Mapping[Any, Any]) -> Any:
+    value = getattr(value, "value", value)  # transformers has an enum for each of these
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices[value]

@@ -1,1 +1,0 @@
-../../options_divedoc.py

@@ -1,1 +1,0 @@
-../../pickling_divedoc.py

@@ -1,0 +1,109 @@
+"""Run a plan with Pillow alone: the plain path that the kernels are held to.
+
+A pass treats the lines along its axis independently, so strips of lines give the same bits as the whole image.
+Strips let threads share the work, and bound the memory that a long, thin page takes when it is scaled up.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from .plan import ACROSS, Pass, Plan, Reduce, Step
+from ..pages.bitmap import Page
+from ..threads import for_each, spans
+
+STRIP_PIXELS = 400_000
+NARROWEST_STRIP = 128  # Pillow works out a pass's weights again for every strip.
+MOST_COLOUR_PIXELS = 100_000_000  # Beyond this, channels go one by one, at a byte a pixel rather than four.
+
+
+def run(page: Page, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
+    """Write the canvas rows that the page covers."""
+    page = _resized(page, plan.steps, threads)
+    (left, top), (width, height) = plan.corner, plan.size
+
+    def paint(span: tuple[int, int]) -> None:
+        planes = [np.asarray(plane).astype(np.intp) for plane in page.crop((0, span[0], width, span[1])).split()]
+        rows = slice(top + span[0], top + span[1])
+        for channel, values in enumerate(table):
+            band = canvases[0][channel, rows]
+            band[:, :left] = band[:, left + width :] = values[0]
+            if channel == 0 or len(planes) == 3 or not np.array_equal(values, table[channel - 1]):
+                looked_up = values.take(planes[channel % len(planes)], mode="wrap")
+            band[:, left : left + width] = looked_up
+        for canvas in canvases[1:]:
+            canvas[:, rows] = canvases[0][:, rows]
+
+    for_each(spans(height, STRIP_PIXELS // 4 // width), paint, threads)
+
+
+def _resized(page: Page, steps: Sequence[Step], threads: int) -> Page:
+    def channel(index: int) -> Page:
+        return _resized(Page(page.image.getchannel(index), page.turn), steps, threads)
+
+    if page.image.mode == "RGB" and _is_grey(Page(page.image), threads):
+        return channel(0)
+    if page.image.mode == "RGB" and any(math.prod(step.size) > MOST_COLOUR_PIXELS for step in steps):
+        return Page(Image.merge("RGB", [channel(index).image for index in range(3)]))
+    for group in _groups(steps):
+        page = Page(_run_in_strips(page, group, threads))
+    return page
+
+
+def _is_grey(page: Page, threads: int) -> bool:
+    width, height = page.size
+    tinted: list[int] = []
+
+    def check(span: tuple[int, int]) -> None:
+        if not tinted:
+            packed = np.empty((span[1] - span[0], width), "<u4")
+            page.copy_rows(span[0], packed)
+            packed ^= packed >> 8
+            if np.bitwise_or.reduce(packed, axis=None) & 0xFFFF:
+                tinted.append(span[0])
+
+    for_each(spans(height, STRIP_PIXELS // 2 // width), check, threads)
+    return not tinted
+
+
+def _groups(steps: Sequence[Step]) -> list[list[Step]]:
+    """Each reduction joins the pass before it, whose result, the largest of all, then never exists whole."""
+    groups: list[list[Step]] = []
+    for step in steps:
+        if groups and isinstance(step, Reduce):
+            groups[-1].append(step)
+        else:
+            groups.append([step])
+    return groups
+
+
+def _run_in_strips(page: Page, steps: Sequence[Step], threads: int) -> Image.Image:
+    first, last = steps[0], steps[-1]
+    axis = 1 - (first.axis if isinstance(first, Pass) else ACROSS)  # the one that is cut into strips
+    block = last.factor[axis] if isinstance(last, Reduce) else 1
+    lines = max(NARROWEST_STRIP, STRIP_PIXELS // first.size[1 - axis])
+    result = Image.new(page.image.mode, last.size, None)
+
+    def work(span: tuple[int, int]) -> None:
+        box, corner = [0, 0, *page.size], [0, 0]
+        box[axis], box[axis + 2] = span
+        corner[axis] = span[0] // block
+        strip = page.crop((box[0], box[1], box[2], box[3]))
+        for step in steps:
+            strip = _apply(step, strip)
+        result.paste(strip, (corner[0], corner[1]))
+
+    for_each(spans(page.size[axis], math.ceil(lines / block) * block), work, threads)
+    return result
+
+
+def _apply(step: Step, strip: Image.Image) -> Image.Image:
+    if isinstance(step, Reduce):
+        return strip.reduce(step.factor)
+    if step.axis == ACROSS:
+        return strip.resize((step.size[0], strip.height), step.resample, (0, 0, step.extent, strip.height))
+    return strip.resize((strip.width, step.size[1]), step.resample, (0, 0, strip.width, step.extent))

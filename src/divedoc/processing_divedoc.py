@@ -1,1 +1,0 @@
-../../processing_divedoc.py

@@ -1,1 +1,0 @@
-../../prompts_divedoc.py

@@ -1,1 +1,0 @@
-../../raster_divedoc.py

@@ -1,1 +1,0 @@
-../../records_divedoc.py

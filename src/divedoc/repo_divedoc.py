@@ -1,1 +1,0 @@
-../../repo_divedoc.py

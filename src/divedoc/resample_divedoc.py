@@ -1,1 +1,0 @@
-../../resample_divedoc.py

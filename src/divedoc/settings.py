@@ -1,0 +1,99 @@
+"""Donut's image settings, checked once and frozen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from .limits import MAX_PAGE_PIXELS, check_count
+
+VARIANTS = {
+    "frd": {"height": 2048, "width": 2048},
+    "ard-hres": {"height": 2560, "width": 1920},
+    "ard-lres": {"height": 1536, "width": 1536},
+}
+IMAGE_SEQ_LENGTH = 4096
+LAYOUTS = ("channels_first", "channels_last")
+
+Size = tuple[int, int]  # (width, height), as in Pillow
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that decides a page's tensor. The defaults are those that the `frd` checkpoint was trained with."""
+
+    size: Size = (2048, 2048)
+    do_resize: bool = True
+    resample: int = 2
+    do_thumbnail: bool = True
+    do_align_long_axis: bool = False
+    do_pad: bool = True
+    random_padding: bool = False
+    do_rescale: bool = True
+    rescale_factor: float = 1 / 255
+    do_normalize: bool = True
+    image_mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    image_std: tuple[float, ...] = (0.5, 0.5, 0.5)
+    data_format: str = "channels_first"
+    input_data_format: str | None = None
+    do_exif_transpose: bool = True
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Settings:
+        """Read settings as configs and calls spell them. None stands for the default."""
+        return cls(**{name: _parse(name, value) for name, value in options.items() if value is not None})
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {
+            "size": {"height": self.size[1], "width": self.size[0]},
+            "image_mean": list(self.image_mean),
+            "image_std": list(self.image_std),
+        }
+
+
+SETTING_NAMES = tuple(field.name for field in fields(Settings))
+
+
+def _parse(name: str, value: Any) -> Any:
+    if name not in SETTING_NAMES:
+        raise TypeError(f"unknown image option {name!r}; the options are {', '.join(SETTING_NAMES)}")
+    if name == "size":
+        return _parse_size(value)
+    if name in ("image_mean", "image_std"):
+        values = tuple(map(float, np.ravel(value)))
+        if len(values) not in (1, 3) or not np.isfinite(values).all() or (name == "image_std" and 0 in values):
+            raise ValueError(f"{name} must be one finite number or three, and a deviation cannot be 0; got {value!r}")
+        return values * (3 // len(values))
+    if name.endswith("data_format"):
+        if value not in LAYOUTS:
+            raise ValueError(f"{name} must be 'channels_first' or 'channels_last', not {value!r}")
+        return LAYOUTS[LAYOUTS.index(value)]  # a plain string, where transformers' enum was given
+    if name == "resample":
+        if value not in range(6):
+            raise ValueError(f"resample must be one of Pillow's filters 0 to 5, such as Image.BICUBIC, not {value!r}")
+        return int(value)
+    if name == "rescale_factor":
+        return float(value)
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _parse_size(size: Any) -> Size:
+    if isinstance(size, (list, tuple)) and len(size) == 2:
+        width, height = size  # Donut's own configs hold this order.
+    elif isinstance(size, (int, np.integer)):
+        width = height = size
+    else:
+        edges = dict(size) if isinstance(size, Mapping) or hasattr(size, "height") else {}
+        if {name for name, edge in edges.items() if edge is not None} != {"height", "width"}:
+            raise ValueError(f"size must look like {{'height': 2048, 'width': 2048}}, not {size!r}")
+        width, height = edges["width"], edges["height"]
+    check_count("the width in size", width)
+    check_count("the height in size", height)
+    if int(width) * int(height) > MAX_PAGE_PIXELS:
+        raise ValueError(f"size {width}x{height} is over the limit of {MAX_PAGE_PIXELS // 10**6} megapixels a page")
+    return int(width), int(height)

@@ -1,1 +1,0 @@
-../../settings_divedoc.py

@@ -1,1 +1,0 @@
-../../sources_divedoc.py

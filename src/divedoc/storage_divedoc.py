@@ -1,1 +1,0 @@
-../../storage_divedoc.py

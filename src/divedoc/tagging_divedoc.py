@@ -1,1 +1,0 @@
-../../tagging_divedoc.py

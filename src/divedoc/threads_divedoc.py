@@ -1,1 +1,0 @@
-../../threads_divedoc.py

@@ -1,1 +1,0 @@
-../../tiles_divedoc.py

@@ -1,1 +1,0 @@
-../../upstream_divedoc.py
