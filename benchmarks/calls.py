@@ -27,7 +27,7 @@ class PageTimes:
 
 def time_pages(bench: Bench) -> list[PageTimes]:
     stock_pillow = stock(bench.release, "DonutImageProcessorPil")
-    tiles = sys.modules[type(bench.ours).__module__.replace("processing_divedoc", "tiles_divedoc")]
+    canvas = sys.modules[type(bench.ours).__module__.replace("processing_divedoc", "pixels_canvas_divedoc")]
 
     def time_page(path: Path) -> PageTimes:
         page = Image.open(path).convert("RGB")
@@ -37,7 +37,7 @@ def time_pages(bench: Bench) -> list[PageTimes]:
             processor(images=source, text=QUESTION, return_tensors="pt")
 
         def without_numba() -> None:
-            with mock.patch.object(tiles, "load_kernels", lambda: None):
+            with mock.patch.object(canvas, "numba_back_end", lambda: None):
                 call(bench.ours)
 
         times = race(

@@ -14,8 +14,9 @@ from loopback_hub import TOKEN, Hub
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer
 
-from divedoc import DIVEdocProcessor, tiles_divedoc
+from divedoc import DIVEdocProcessor
 from divedoc.hub.pins import IMAGE_SETTINGS, TOKENIZER
+from divedoc.pixels import canvas
 from divedoc.tokens.vocabulary import REGION_TOKENS
 
 settings.register_profile(
@@ -76,9 +77,9 @@ def page():
 @pytest.fixture(params=["numba", "pillow"])
 def either_path(request, monkeypatch):
     if request.param == "pillow":
-        monkeypatch.setattr(tiles_divedoc, "load_kernels", lambda: None)
+        monkeypatch.setattr(canvas, "numba_back_end", lambda: None)
     else:
-        assert tiles_divedoc.load_kernels()
+        assert canvas.numba_back_end()
 
 
 @pytest.fixture

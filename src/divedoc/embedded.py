@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer, decoders, models
+from transformers import PreTrainedTokenizerFast
 
+from .files import write_files
+from .hub.names import DATA_FILES
 from .image_processing import DIVEdocImageProcessor
 from .processing import DIVEdocProcessor
-from .hub.save import write_files
 from .tokens.tokenizer import assemble
 from .tokens.vocabulary import IMAGE_TOKEN, REGION_TOKENS
 
 CONTROLS = {"pad_token": "<pad>", "eos_token": "<eos>", "bos_token": "<bos>", "unk_token": "<unk>"}
 
 
-def embedded_tokenizer() -> Any:
+def embedded_tokenizer() -> PreTrainedTokenizerFast:
     """Gemma's scheme without its words: a token for each ASCII character, and bytes for all the rest."""
     bytes_ = [f"<0x{byte:02X}>" for byte in range(256)]
     tokens = [*CONTROLS.values(), *bytes_, *sorted(string.printable), *REGION_TOKENS, IMAGE_TOKEN]
@@ -40,7 +42,11 @@ def embedded_processor(**image_settings: Any) -> DIVEdocProcessor:
 
 
 def root_files() -> dict[str, bytes]:
-    return {name: content for name, content in embedded_processor().files().items() if not name.endswith(".py")}
+    processor = embedded_processor()
+    # The checkout has no flat module for the image processor, so its one entry module stands in.
+    auto_map = {"AutoImageProcessor": "processing_divedoc.DIVEdocImageProcessor"}
+    files = processor.files(image_processor=processor.image_processor.to_dict() | {"auto_map": auto_map})
+    return {name: files[name] for name in DATA_FILES}
 
 
 if __name__ == "__main__":

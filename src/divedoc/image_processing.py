@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from transformers import BatchFeature
 from transformers.image_processing_utils import BaseImageProcessor
+from typing_extensions import Unpack
 
-from .pixels.canvas import draw, finish, parse_dtype
-from .pages.documents import as_list, flatten, open_rows
-from .limits import check_count
-from .options import tensor_kind
-from .pages.bitmap import PendingPage
 from .hub.pickling import Portable
-from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Settings
+from .hub.save import check_not_subclass, save_and_push, write_image_processor
+from .limits import check_count
+from .options import Options, tensor_kind
+from .pages.access import Access
+from .pages.documents import Images, Page, as_list, flatten, open_rows
+from .pixels.canvas import draw
+from .pixels.values import finish, parse_dtype, stack
+from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, ImageOptions, Settings
+from .tensors import Device, DType, Numbers
 
 AUTO_MAP = {"AutoImageProcessor": "image_processing_divedoc.DIVEdocImageProcessor"}
+
+# Classes whose settings say all that they do. Ours is among them, since remote code holds a copy of it.
+ADOPTED = {
+    "DIVEdocImageProcessor", "DonutImageProcessor", "DonutImageProcessorFast", "DonutImageProcessorPil",
+    "DonutFeatureExtractor",
+}  # fmt: skip
 
 # What stock configs hold besides settings: none of it changes a Donut tensor.
 BOOKKEEPING = {
@@ -38,7 +52,7 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
     model_input_names = ["pixel_values"]
     _auto_class = "AutoImageProcessor"
 
-    def __init__(self, image_seq_length: int = IMAGE_SEQ_LENGTH, **settings: Any) -> None:
+    def __init__(self, image_seq_length: int = IMAGE_SEQ_LENGTH, **settings: Unpack[ImageOptions]) -> None:
         check_count("image_seq_length", image_seq_length)
         super().__init__(image_seq_length=int(image_seq_length), **Settings.parse(settings).to_dict())
 
@@ -54,57 +68,82 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
         return (cls(**options), kwargs) if kwargs.pop("return_unused_kwargs", False) else cls(**options)
 
     @classmethod
-    def adopt(cls, image_processor: Any) -> DIVEdocImageProcessor:
+    def adopt(cls, image_processor: BaseImageProcessor) -> DIVEdocImageProcessor:
         """Ours as it is, or a new one with the settings of a stock Donut image processor."""
         if isinstance(image_processor, cls):
             return image_processor
-        if not hasattr(image_processor, "do_thumbnail"):
-            raise TypeError(f"image_processor must be Donut's or DIVE-Doc's, not {type(image_processor).__name__}")
+        if type(image_processor).__name__ not in ADOPTED:
+            raise TypeError(
+                f"image_processor must be Donut's or DIVE-Doc's, not {type(image_processor).__name__}, whose code "
+                "would never run; to change how pages are read, subclass the type of processor.image_processor"
+            )
         if getattr(image_processor, "image_seq_length", None) is None:
             raise ValueError(
-                "the image processor has no image_seq_length; "
-                f"set it to the model's tokens a page, as in image_processor.image_seq_length = {IMAGE_SEQ_LENGTH}"
+                "the image processor has no image_seq_length; set it to the model's number of tokens per page, "
+                f"as in image_processor.image_seq_length = {IMAGE_SEQ_LENGTH}"
             )
         return cls.from_dict(image_processor.to_dict())
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any
+    ) -> list[str]:
+        """Write the settings and the code, for `AutoImageProcessor`."""
+        check_not_subclass(self, DIVEdocImageProcessor)
+        write = partial(write_image_processor, config=self.to_dict())
+        return save_and_push(self, write, Path(save_directory), push_to_hub, kwargs)
 
     def to_dict(self) -> dict[str, Any]:
         # No image_processor_type: with one, transformers 4 warns on every load that the processor is slow.
         return self.settings().to_dict() | {"image_seq_length": int(self.image_seq_length), "auto_map": dict(AUTO_MAP)}
 
-    def settings(self, **overrides: Any) -> Settings:
+    def settings(self, **overrides: object) -> Settings:
         """The settings as they stand now, with a call's own on top."""
         given = {name: value for name, value in overrides.items() if value is not None or name not in SETTING_NAMES}
         return Settings.parse({name: getattr(self, name) for name in SETTING_NAMES} | given)
 
     def preprocess(
-        self, images: Any, *, return_tensors: Any = None, dtype: Any = None, device: Any = None, **overrides: Any
+        self,
+        images: Images,
+        *,
+        return_tensors: str | None = None,
+        dtype: DType | None = None,
+        device: Device | None = None,
+        **overrides: object,
     ) -> BatchFeature:
         settings = self.settings(**overrides)
         rows = [flatten([member]) for member in as_list(images) or [images]]
         if images is None or not any(rows):
             raise ValueError("there are no pages; pass an image, a file or a list of them")
-        pages = [page for row in open_rows(rows, settings) for page in row]
-        return BatchFeature({"pixel_values": self.pixel_values(pages, settings, return_tensors, dtype, device)})
+        pages = [page for row in open_rows(rows, settings, Access()) for page in row]
+        return BatchFeature({"pixel_values": _draw(pages, settings, tensor_kind(return_tensors), dtype, device)})
 
-    def finish(self, pixel_values: Any, dtype: Any = torch.float32, **overrides: Any) -> torch.Tensor:
+    def pixel_values(self, pages: Sequence[Page | None], settings: Settings, options: Options) -> Numbers:
+        """For the processor, which has opened the pages already. A subclass's own `preprocess` gets upright images."""
+        ours = DIVEdocImageProcessor
+        if type(self).preprocess is ours.preprocess and type(self).__call__ is ours.__call__:
+            return _draw(pages, settings, options.return_tensors, options.dtype, options.device)
+        images = [page.decode().to_image() if page else Image.new("RGB", settings.size) for page in pages]
+        output = {name: value for name in ("dtype", "device") if (value := getattr(options, name)) is not None}
+        return self(images, return_tensors=options.return_tensors, **output, **options.image)["pixel_values"]
+
+    def finish(self, pixel_values: Numbers, dtype: DType = torch.float32, **overrides: object) -> torch.Tensor:
         """Normalise the compact output of `dtype="uint8"` on the device that it is on, to the bits of a direct call."""
-        pixels = pixel_values if torch.is_tensor(pixel_values) else torch.tensor(np.asarray(pixel_values))
+        pixels = pixel_values if isinstance(pixel_values, torch.Tensor) else torch.from_numpy(np.array(pixel_values))
         return finish(pixels, self.settings(**overrides), parse_dtype(dtype))
 
-    @staticmethod
-    def pixel_values(
-        pages: Sequence[PendingPage | None], settings: Settings, return_tensors: Any, dtype: Any, device: Any
-    ) -> Any:
-        """Draw opened pages, and hand them over in the form that was asked for."""
-        kind = tensor_kind(return_tensors)
-        dtype = torch.float32 if dtype is None else parse_dtype(dtype)
-        if kind != "pt" and (device is not None or dtype == torch.bfloat16):
-            raise ValueError("device and bfloat16 need torch tensors; pass return_tensors='pt'")
-        pixels: Any = draw(pages, settings, dtype, None if device is None else torch.device(device))
-        if kind is None:
-            return [page.numpy() for page in pixels]
-        if isinstance(pixels, list):
-            if len({page.shape for page in pixels}) > 1:
-                raise ValueError("without do_pad the pages differ in size; turn it on, or leave return_tensors out")
-            pixels = torch.stack(pixels)
-        return pixels if kind == "pt" else pixels.numpy()
+
+def _draw(
+    pages: Sequence[Page | None], settings: Settings, kind: str | None, dtype: DType | None, device: Device | None
+) -> Numbers:
+    """Draw opened pages, and hand them over in the form that was asked for."""
+    dtype = torch.float32 if dtype is None else parse_dtype(dtype)
+    if kind != "pt" and (device is not None or dtype == torch.bfloat16):
+        raise ValueError("device and bfloat16 need torch tensors; pass return_tensors='pt'")
+    pixels = draw(pages, settings, dtype, None if device is None else torch.device(device))
+    if kind is None:
+        return [page.numpy() for page in pixels]
+    if isinstance(pixels, list):
+        if len({page.shape for page in pixels}) > 1:
+            raise ValueError("without do_pad the pages differ in size; turn it on, or leave return_tensors out")
+        pixels = stack(pixels)
+    return pixels if kind == "pt" else pixels.numpy()

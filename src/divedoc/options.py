@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+from transformers import PreTrainedTokenizerFast
 
 from .limits import check_count
+from .settings import SETTING_NAMES, ImageOptions
+from .tensors import Device, DType
+
+Choice = TypeVar("Choice")
 
 PADDINGS = {
     None: None,
@@ -33,8 +40,26 @@ GROUPS = ("common_kwargs", "text_kwargs", "images_kwargs", "processor_kwargs")
 NO_LENGTH_LIMIT = 10**9  # A model_max_length above this is transformers' way to say that there is none.
 
 
+class CallOptions(ImageOptions, total=False):
+    """What a call takes besides its pages and text, as callers spell it. docs/api.md describes each."""
+
+    return_tensors: str | None
+    padding: bool | str | None
+    padding_side: str | None
+    pad_to_multiple_of: int | None
+    truncation: bool | str | None
+    max_length: int | None
+    return_attention_mask: bool | None
+    return_mm_token_type_ids: bool | None
+    dtype: DType | None
+    device: Device | None
+    image_root: str | os.PathLike[str] | None
+
+
 @dataclass(frozen=True)
 class Options:
+    """A call's options once they are checked."""
+
     padding: str | None
     padding_side: str
     pad_to_multiple_of: int
@@ -44,8 +69,9 @@ class Options:
     return_tensors: str | None
     return_attention_mask: bool
     return_mm_token_type_ids: bool
-    dtype: Any
-    device: Any
+    dtype: DType | None
+    device: Device | None
+    image_root: str | os.PathLike[str] | None
     image: Mapping[str, Any]
 
 
@@ -60,7 +86,7 @@ def ungroup(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def parse_options(kwargs: Mapping[str, Any], tokenizer: Any, image_names: Collection[str]) -> Options:
+def parse_options(kwargs: Mapping[str, Any], tokenizer: PreTrainedTokenizerFast) -> Options:
     rest = ungroup(kwargs)
     padding = _choice("padding", rest.pop("padding", None), PADDINGS)
     truncation, max_length = rest.pop("truncation", None), rest.pop("max_length", None)
@@ -92,7 +118,8 @@ def parse_options(kwargs: Mapping[str, Any], tokenizer: Any, image_names: Collec
         return_mm_token_type_ids=bool(rest.pop("return_mm_token_type_ids", None)),
         dtype=rest.pop("dtype", None),
         device=rest.pop("device", None),
-        image={name: rest.pop(name) for name in image_names if name in rest},
+        image_root=rest.pop("image_root", None),
+        image={name: rest.pop(name) for name in SETTING_NAMES if name in rest},
     )
     if options.device is not None and options.return_tensors != "pt":
         raise ValueError("device needs torch tensors; pass return_tensors='pt'")
@@ -104,11 +131,11 @@ def parse_options(kwargs: Mapping[str, Any], tokenizer: Any, image_names: Collec
     return options
 
 
-def tensor_kind(return_tensors: Any) -> str | None:
+def tensor_kind(return_tensors: object) -> str | None:
     return _choice("return_tensors", return_tensors, TENSOR_KINDS)
 
 
-def _choice(name: str, value: Any, choices: Mapping[Any, Any]) -> Any:
+def _choice(name: str, value: object, choices: Mapping[Any, Choice]) -> Choice:
     value = getattr(value, "value", value)  # transformers has an enum for each of these
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

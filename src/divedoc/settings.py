@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -16,9 +16,29 @@ VARIANTS = {
     "ard-lres": {"height": 1536, "width": 1536},
 }
 IMAGE_SEQ_LENGTH = 4096
-LAYOUTS = ("channels_first", "channels_last")
+DATA_FORMATS = ("channels_first", "channels_last")
 
 Size = tuple[int, int]  # (width, height), as in Pillow
+
+
+class ImageOptions(TypedDict, total=False):
+    """The settings as callers spell them. docs/pages.md describes each."""
+
+    size: int | Sequence[int] | Mapping[str, int]
+    do_resize: bool
+    resample: int
+    do_thumbnail: bool
+    do_align_long_axis: bool
+    do_pad: bool
+    random_padding: bool
+    do_rescale: bool
+    rescale_factor: float
+    do_normalize: bool
+    image_mean: float | Sequence[float]
+    image_std: float | Sequence[float]
+    data_format: str
+    input_data_format: str | None
+    do_exif_transpose: bool
 
 
 @dataclass(frozen=True)
@@ -68,9 +88,9 @@ def _parse(name: str, value: Any) -> Any:
             raise ValueError(f"{name} must be one finite number or three, and a deviation cannot be 0; got {value!r}")
         return values * (3 // len(values))
     if name.endswith("data_format"):
-        if value not in LAYOUTS:
+        if value not in DATA_FORMATS:
             raise ValueError(f"{name} must be 'channels_first' or 'channels_last', not {value!r}")
-        return LAYOUTS[LAYOUTS.index(value)]  # a plain string, where transformers' enum was given
+        return DATA_FORMATS[DATA_FORMATS.index(value)]  # a plain string, where transformers' enum was given
     if name == "resample":
         if value not in range(6):
             raise ValueError(f"resample must be one of Pillow's filters 0 to 5, such as Image.BICUBIC, not {value!r}")

@@ -2,7 +2,6 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from helpers import assert_same, assistant, draw_page, pixels, saved, spelled, tiny, user
 from PIL import ImageOps
 
@@ -163,4 +162,6 @@ def test_tagged_rows(p):
     assert batch.pop("id") == [7, 7]
     assert_same(batch, p.encode_words(words, tags, images=A, padding="max_length", return_tensors="pt", **options))
     assert p.decode_entities(batch.labels, batch, names) == [[("X", "b", 1, 2, None)]]
-    assert not torch.is_tensor(p.collator(mode="predict")([{"words": words}]).get("labels"))
+    unlabelled = p.collator(mode="predict")([{"words": words, "tags": [0, 1, 0]}])
+    assert "labels" not in unlabelled and spelled(p, unlabelled.input_ids[0]) == "<bos>\naa b cc"
+    assert unlabelled.word_ids[unlabelled.label_mask].tolist() == [0, 1, 2]

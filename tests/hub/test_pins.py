@@ -2,9 +2,9 @@ import pytest
 from loopback_hub import TOKEN
 
 from divedoc import get_processor
+from divedoc.hub.pins import IMAGE_SETTINGS, TOKENIZER
 from divedoc.release.build import build_release
 from divedoc.release.verify import verify_release
-from divedoc.hub.pins import IMAGE_SETTINGS, TOKENIZER
 
 
 def test_get_processor_needs_access_and_reads_the_pinned_commits(upstream, page, monkeypatch):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 
 import huggingface_hub
@@ -10,12 +9,14 @@ import numpy as np
 import pytest
 import transformers
 from helpers import ROOT, assert_same, pixels, run_python, tiny
+from PIL import ImageOps
 from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
 
-from divedoc import DIVEdocProcessor, embedded_processor, geometry_divedoc, sequence_divedoc
-from divedoc.hub.digests import VARIANT_DIGESTS
+from divedoc import DIVEdocImageProcessor, DIVEdocProcessor, embedded_processor
 from divedoc.embedded import root_files
-from divedoc.hub.pickling import module_sources
+from divedoc.hub.digests import VARIANT_DIGESTS
+from divedoc.pixels import plan
+from divedoc.tokens import segments
 
 LOAD_AND_SAVE = """
     import sys, warnings
@@ -40,19 +41,6 @@ def test_the_root_s_data_files_are_as_generated():
     assert root_files() == {name: (ROOT / name).read_bytes() for name in root_files()}, (
         "run python -m divedoc.embedded ."
     )
-
-
-@pytest.mark.parametrize("entry", ["processing_divedoc.py", "image_processing_divedoc.py"])
-def test_entry_modules_name_every_sibling_they_need(entry):
-    named = {
-        f"{name}.py" for name in re.findall(r"^\s*from \.(\w+) import", (ROOT / entry).read_text("utf-8"), re.MULTILINE)
-    }
-    assert named | {entry} == set(module_sources(entry))
-
-
-def test_every_root_module_ships_and_is_linked():
-    assert set(module_sources()) == {path.name for path in ROOT.glob("*_divedoc.py")}
-    assert all((ROOT / "src/divedoc" / name).resolve() == (ROOT / name).resolve() for name in module_sources())
 
 
 def test_the_checkout_loads_by_every_auto_class(page):
@@ -127,7 +115,7 @@ def test_a_config_that_was_edited_wrongly(p, tmp_path, edit, message):
 
 
 @pytest.mark.parametrize(
-    ("stage", "module", "name"), [("pixels", geometry_divedoc, "REDUCING_GAP"), ("tokens", sequence_divedoc, "CAUSAL")]
+    ("stage", "module", "name"), [("pixels", plan, "REDUCING_GAP"), ("tokens", segments, "CAUSAL")]
 )
 def test_a_drifted_installation_cannot_certify_itself(stage, module, name, tmp_path, monkeypatch):
     processor = DIVEdocProcessor.from_pretrained(ROOT)
@@ -163,3 +151,58 @@ def test_a_template_that_cannot_be_fetched_is_not_replaced_by_the_built_in_one(h
     with pytest.raises(FileNotFoundError, match=r"has no chat_template\.jinja"):
         DIVEdocProcessor.from_pretrained(snapshot)
     assert DIVEdocProcessor.from_pretrained("org/name").chat_template == "custom"
+
+
+def test_saving_over_an_older_save_removes_its_modules_and_no_others(p, tmp_path):
+    older = {
+        "processor_config.json": '{"format_version": 1}',
+        "processing_divedoc.py": "from .geometry_divedoc import Plan\nfrom .limits_divedoc import naming\n",
+        "geometry_divedoc.py": "def f():\n    from .tiles_divedoc import run\n",
+        "tiles_divedoc.py": "",
+        "limits_divedoc.py": "",
+    }
+    theirs = {"modeling_divedoc.py": "DIVE-Doc's own", "train_divedoc.py": "the user's"}
+    for name, text in (older | theirs).items():
+        (tmp_path / name).write_text(text)
+    p.save_pretrained(tmp_path)
+    assert contents(tmp_path) == p.files() | {name: text.encode() for name, text in theirs.items()}
+
+
+def test_an_image_processor_is_saved_alone_with_its_code(p, page, tmp_path):
+    p.image_processor.save_pretrained(tmp_path / "alone")
+    code = """
+        import sys, numpy
+        sys.modules.update(divedoc=None, numba=None)
+        from transformers import AutoImageProcessor
+        loaded = AutoImageProcessor.from_pretrained(sys.argv[1], trust_remote_code=True)
+        print(loaded(numpy.zeros((9, 9), "uint8"))["pixel_values"][0].shape)
+        loaded.save_pretrained(sys.argv[2])
+    """
+    result = run_python(code, tmp_path / "alone", tmp_path / "again", HF_MODULES_CACHE=tmp_path / "modules")
+    assert result.stdout == "(3, 64, 64)\n" and contents(tmp_path / "alone") == contents(tmp_path / "again")
+    p.save_pretrained(tmp_path / "whole")
+    with pytest.raises(ValueError, match="holds a processor with other image settings"):
+        tiny(size=32).image_processor.save_pretrained(tmp_path / "whole")
+
+
+class Inverting(DIVEdocImageProcessor):
+    def preprocess(self, images, **options):
+        return super().preprocess([ImageOps.invert(image) for image in images], **options)
+
+
+def test_an_overridden_preprocess_is_called(p, page):
+    processor = DIVEdocProcessor(Inverting(size=64, image_seq_length=4), p.tokenizer)
+    expected = pixels(p, ImageOps.invert(page), dtype="uint8")
+    np.testing.assert_array_equal(processor(page, "q", dtype="uint8").pixel_values, expected)
+    batch = processor.collator(dtype="uint8")([{"image": page, "question": "q", "answer": "a"}])
+    np.testing.assert_array_equal(batch.pixel_values, expected)
+    with pytest.raises(TypeError, match="not Mine, whose code would never run"):
+        processor.image_processor = type("Mine", (transformers.DonutImageProcessor,), {})()
+
+
+def test_a_subclass_is_not_saved_as_its_base(p, tmp_path):
+    mine = type("Mine", (DIVEdocProcessor,), {})(p.image_processor, p.tokenizer)
+    for subclassed in mine, DIVEdocProcessor(Inverting(), p.tokenizer), Inverting():
+        with pytest.raises(TypeError, match=r"(Mine|Inverting) cannot be saved: its code would be left behind"):
+            subclassed.save_pretrained(tmp_path)
+    assert not contents(tmp_path)

@@ -67,14 +67,14 @@ def test_stop_words_end_generation(p, model):
     assert torch.equal(
         model.generate(**inputs, max_new_tokens=8, stopping_criteria=p.stopping_criteria(stop, inputs)), free[:, :-5]
     )
-    beams = model.generate(
-        **inputs,
-        max_new_tokens=8,
-        num_beams=3,
-        num_return_sequences=2,
-        stopping_criteria=p.stopping_criteria(stop, inputs),
-    )
-    assert len(p.decode_answers(beams, inputs, stop)) == 2
+    search = {"max_new_tokens": 8, "num_beams": 3, "num_return_sequences": 3, "length_penalty": 0}
+    start = inputs.input_ids.shape[1]
+    stop = model.generate(**inputs, **search)[0, start : start + 3].tolist()
+    beams = model.generate(**inputs, **search, stopping_criteria=p.stopping_criteria([stop], inputs))
+    best, *others = beams[:, start:].tolist()
+    assert best[:3] == stop and set(best[3:]) <= {p.tokenizer.pad_token_id, p.tokenizer.eos_token_id}
+    assert any(row[:3] != stop and row[3] > p.tokenizer.eos_token_id for row in others)
+    assert p.decode_answers(beams, inputs, [stop])[0] == ""
 
 
 def test_saved_stubs_load_by_auto_class_and_serve_the_pipeline(p, model, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from helpers import draw_page, noise, pixels, saved
 from PIL import Image, ImageOps, TiffImagePlugin
 
-from divedoc import pdf_divedoc, raster_divedoc, sources_divedoc
+from divedoc.pages import pdf, raster, sources
 
 PAGES = [draw_page(seed) for seed in (0, 15, 30)]
 TIFF = saved(PAGES[0], "TIFF", save_all=True, append_images=PAGES[1:], compression="tiff_lzw")
@@ -69,11 +69,11 @@ def test_pdf_pages_come_in_order_and_rotation_is_honoured(p):
 
 
 def test_a_long_pdf_is_rendered_lazily(p, monkeypatch):
-    document, buffer, rendered, render = pypdfium2.PdfDocument.new(), io.BytesIO(), [], pdf_divedoc.Pdf._render
+    document, buffer, rendered, render = pypdfium2.PdfDocument.new(), io.BytesIO(), [], pdf.Pdf._render
     for _ in range(1000):
         document.new_page(600, 800)
     document.save(buffer)
-    monkeypatch.setattr(pdf_divedoc.Pdf, "_render", lambda pdf, number: rendered.append(number) or render(pdf, number))
+    monkeypatch.setattr(pdf.Pdf, "_render", lambda self, number: rendered.append(number) or render(self, number))
     pages = p.load_pages(buffer)
     assert len(pages) == 1000 and pages[700:][5].getextrema() == ((255, 255),) * 3
     with pytest.raises(ValueError, match=r"row 0 has 1,000 pages, over the limit of 32 a row; .*load_pages"):
@@ -83,9 +83,9 @@ def test_a_long_pdf_is_rendered_lazily(p, monkeypatch):
 
 def test_threads_can_share_a_pdf_and_an_undecoded_image(p):
     content = saved(Image.fromarray(noise(900, 900)), "PNG")
-    sources, expected = [Image.open(io.BytesIO(content)), PDF], pixels(p, [content, PDF])
+    files, expected = [Image.open(io.BytesIO(content)), PDF], pixels(p, [content, PDF])
     with ThreadPoolExecutor(6) as pool:
-        assert all(np.array_equal(result, expected) for result in pool.map(lambda _: pixels(p, sources), range(12)))
+        assert all(np.array_equal(result, expected) for result in pool.map(lambda _: pixels(p, files), range(12)))
 
 
 @pytest.mark.parametrize(
@@ -135,8 +135,8 @@ def test_things_that_are_not_files(p, tmp_path):
 def test_missing_extras_name_their_install_command(p, monkeypatch):
     for library in "pillow_heif", "pypdfium2":
         monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.setattr(raster_divedoc, "_register_heif", raster_divedoc._register_heif.__wrapped__)
-    monkeypatch.setattr(pdf_divedoc, "_pdfium", pdf_divedoc._pdfium.__wrapped__)
+    monkeypatch.setattr(raster, "_register_heif", raster._register_heif.__wrapped__)
+    monkeypatch.setattr(pdf, "_pdfium", pdf._pdfium.__wrapped__)
     with pytest.raises(ValueError, match="pip install pillow-heif"):
         p(b"\0\0\0\x18ftypheic" + bytes(40))
     with pytest.raises(ValueError, match="pip install pypdfium2"):
@@ -186,8 +186,8 @@ def test_a_url(p, site, name):
     ],
 )
 def test_a_url_that_fails(p, site, name, cause, monkeypatch):
-    monkeypatch.setattr(sources_divedoc, "MAX_DOWNLOAD_BYTES", 2**20)
-    monkeypatch.setattr(sources_divedoc, "DOWNLOAD_SECONDS", 0.5 if name == "slow" else 30)
+    monkeypatch.setattr(sources, "MAX_DOWNLOAD_BYTES", 2**20)
+    monkeypatch.setattr(sources, "DOWNLOAD_SECONDS", 0.5 if name == "slow" else 30)
     with pytest.raises(ValueError, match=rf"row 0: {site}/{name} could not be fetched \(.*{cause}") as caught:
         p(f"{site}/{name}?signature=secret")
     assert "secret" not in str(caught.value)

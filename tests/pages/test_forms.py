@@ -9,7 +9,7 @@ import torch
 from helpers import draw_page, noise, pixels, saved
 from PIL import Image, ImageOps
 
-from divedoc.pages.bitmap import INVERSES, TURNS
+from divedoc.pages.upright import INVERSES, ORIENTATIONS
 
 CLEAN = draw_page()
 GREY = CLEAN.convert("L")
@@ -114,7 +114,7 @@ def test_half_transparent_ink_is_grey(p):
 @pytest.mark.parametrize(("format", "mode"), [("PNG", "RGB"), ("TIFF", "RGB"), ("TIFF", "L")])
 def test_orientation_is_applied_once(p, orientation, format, mode, tmp_path, either_path):
     clean, exif, path = CLEAN.convert(mode), Image.Exif(), tmp_path / "photo"
-    stored = clean.transpose(INVERSES.get(TURNS[orientation], TURNS[orientation]))
+    stored = clean.transpose(INVERSES.get(ORIENTATIONS[orientation], ORIENTATIONS[orientation]))
     exif[274] = orientation
     stored.save(path, format, exif=exif)
 

@@ -14,23 +14,33 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from divedoc import DIVEdocImageProcessor, resample_divedoc, tiles_divedoc
+from divedoc import DIVEdocImageProcessor
 from divedoc.hub.digests import VARIANT_DIGESTS
 from divedoc.hub.fingerprints import pixel_digests
+from divedoc.pages import bitmap
+from divedoc.pixels import strips, tiles
 from divedoc.settings import VARIANTS
 
 
 def obvious(image, width, height, resample):
-    """Donut's steps in whole-image Pillow calls. Right while nothing is 100 times as tall as wide."""
+    """Donut's steps in whole-image Pillow calls. Across comes first, as on Pillow 11; Pillow 13 picks an order."""
+
+    def resize(image, size, resample, extent):
+        image = image.resize((size[0], image.height), resample, (0, 0, extent[0], image.height))
+        return image.resize(size, resample, (0, 0, size[0], extent[1]))
+
     edge, short, long = min(width, height), min(image.size), max(image.size)
     size = (edge, int(edge * long / short))
-    image = image.convert("RGB").resize(size if image.width <= image.height else size[::-1], resample)
+    image = resize(image.convert("RGB"), size if image.width <= image.height else size[::-1], resample, image.size)
     w, h = min(image.width, width), min(image.height, height)
     if image.height > image.width:
         w = int(image.width * h / image.height)
     elif image.width > image.height:
         h = int(image.height * w / image.width)
-    image = image.resize((max(w, 1), max(h, 1)), Image.Resampling.BICUBIC, reducing_gap=2.0)
+    w, h = max(w, 1), max(h, 1)
+    across, down = max(image.width // w // 2, 1), max(image.height // h // 2, 1)
+    extent = image.width / across, image.height / down
+    image = resize(image.reduce((across, down)), (w, h), Image.Resampling.BICUBIC, extent)
     canvas = Image.new("RGB", (width, height))
     canvas.paste(image, ((width - image.width) // 2, (height - image.height) // 2))
     return np.asarray(canvas).transpose(2, 0, 1)
@@ -67,11 +77,11 @@ def test_kernels_equal_pillow_on_noise(short, ratio, tall, canvas, tint, resampl
         image.putpixel((size[0] - 1, size[1] - 1), (0, 0, 255))
     encode = DIVEdocImageProcessor(size=canvas, resample=resample)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tiles_divedoc, "TILE_PIXELS", tile)
+        patch.setattr(tiles, "TILE_PIXELS", tile)
         fast = encode(image, dtype="uint8")["pixel_values"][0]
-        patch.setattr(tiles_divedoc, "load_kernels", lambda: None)
-        patch.setattr(resample_divedoc, "STRIP_PIXELS", tile)
-        patch.setattr(resample_divedoc, "MOST_COLOUR_PIXELS", tile)
+        patch.setattr("divedoc.pixels.canvas.numba_back_end", lambda: None)
+        patch.setattr(strips, "STRIP_PIXELS", tile)
+        patch.setattr(strips, "MOST_COLOUR_PIXELS", tile)
         plain = encode(image, dtype="uint8")["pixel_values"][0]
     np.testing.assert_array_equal(fast, plain)
     if ratio < 3:
@@ -122,11 +132,34 @@ def test_survives_fork():
 
 
 def test_compiled_code_is_cached_and_needs_no_cache(tmp_path):
-    shutil.copy(ROOT / "kernels_divedoc.py", tmp_path)
-    code = "import kernels_divedoc as k; print(sum(k.across.stats.cache_hits.values()), len(k.across.signatures))"
+    shutil.copy(ROOT / "src/divedoc/pixels/kernels.py", tmp_path)
+    code = "import kernels as k; print(sum(k.across.stats.cache_hits.values()), len(k.across.signatures))"
     blocked = tmp_path / "__pycache__"
     blocked.touch()  # A file in the way stops root too, which permissions do not.
     nowhere = {"NUMBA_CACHE_DIR": blocked, "XDG_CACHE_HOME": blocked, "HOME": blocked}
     assert run_python(code, cwd=tmp_path, **nowhere).stdout.split() == ["0", "1"]
     blocked.unlink()
     assert [run_python(code, cwd=tmp_path).stdout.split()[0] for _ in range(2)] == ["0", "1"]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("replacement", [None, lambda *_: None], ids=["gone", "idle"])
+def test_pillow_s_private_paste_has_a_public_stand_in(p, mode, replacement, either_path, monkeypatch):
+    image = Image.fromarray(noise(131, 217)).convert(mode)
+    assert bitmap._can_paste_in_place()
+    monkeypatch.setattr(bitmap, "_paste_in_place", replacement)
+    monkeypatch.setattr(bitmap, "_can_paste_in_place", bitmap._can_paste_in_place.__wrapped__)
+    np.testing.assert_array_equal(pixels(p, image, dtype="uint8")[0], obvious(image, 64, 64, 2))
+
+
+def test_a_numba_that_cannot_be_used_is_reported_once(tmp_path):
+    (tmp_path / "numba.py").write_text("raise RuntimeError('built for another NumPy')")
+    code = """
+        import warnings, numpy, divedoc
+        warnings.simplefilter("always", RuntimeWarning)
+        for _ in range(2):
+            print(divedoc.DIVEdocImageProcessor(size=8)(numpy.full((9, 9), 255, "uint8"))["pixel_values"][0].min())
+    """
+    result = run_python(code, cwd=tmp_path)
+    assert result.stdout.split() == ["1.0", "1.0"]
+    assert result.stderr.count("Numba is installed but cannot be used (built for another NumPy)") == 1

@@ -9,9 +9,10 @@ from helpers import ROOT, run_python
 
 from divedoc import DIVEdocProcessor
 from divedoc.embedded import root_files
+from divedoc.files import sha256
 from divedoc.release.build import build_release
 from divedoc.release.diff import diff_releases
-from divedoc.release.lock import LOCK, sha256
+from divedoc.release.lock import LOCK
 from divedoc.release.verify import verify_release
 
 
@@ -37,7 +38,14 @@ def test_a_build_is_flat_locked_and_repeatable(built):
         name: sha256(content) for name, content in files.items() if name not in (LOCK, "README.md")
     }
     assert lock["format_version"] == 1 and "NOTICE-gemma.txt" not in files
-    assert not any(name.endswith(".safetensors") for name in files)
+    others = {
+        name for name in files if not name.endswith("_divedoc.py") and not name.startswith(("modeling", "config"))
+    }
+    assert others == {
+        "LICENSE-divedoc.txt", "README.md", "chat_template.jinja", LOCK, "processor_config.json", "tokenizer.json",
+        "tokenizer_config.json",
+    }  # fmt: skip
+    assert files["LICENSE-divedoc.txt"] == (ROOT / "LICENSE").read_bytes()
     build_release(built, "ard-lres", "embedded")
     assert contents(built) != files
     build_release(built, "frd", "embedded")
@@ -111,7 +119,7 @@ def test_damage_is_named(built, damage, message):
 
 def test_drift_names_the_stage_and_the_versions(tmp_path):
     DIVEdocProcessor.from_pretrained(ROOT).save_pretrained(tmp_path)
-    edit(tmp_path / "geometry_divedoc.py", "REDUCING_GAP = 2.0", "REDUCING_GAP = 3.0")
+    edit(tmp_path / "pixels_plan_divedoc.py", "REDUCING_GAP = 2.0", "REDUCING_GAP = 3.0")
     with pytest.raises(ValueError, match=r"the pixels stage .*\(reduced-tall, reduced-wide\) on Python .*, pillow \d"):
         verify_release(str(tmp_path))
 

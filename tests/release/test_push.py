@@ -208,11 +208,11 @@ def test_a_fault_at_any_step_is_mended_by_pushing_again(hub, push, when, step, f
 
 def test_a_tampered_file_fails_verification_and_the_next_push_restores_it(hub, push):
     push()
-    hub.repos[NAME].commit({"kernels_divedoc.py": b"print('hello')"})
-    with pytest.raises(ValueError, match=r"kernels_divedoc\.py in org/divedoc@\w+ does not match"):
+    hub.repos[NAME].commit({"pixels_kernels_divedoc.py": b"print('hello')"})
+    with pytest.raises(ValueError, match=r"pixels_kernels_divedoc\.py in org/divedoc@\w+ does not match"):
         verify_release(NAME)
     assert verify_release(NAME, "v1.0.0").startswith("verified")
-    assert "upload kernels_divedoc.py" in push("1.0.1")
+    assert "upload pixels_kernels_divedoc.py" in push("1.0.1")
 
 
 def test_a_cached_release_verifies_offline(hub, push, monkeypatch):

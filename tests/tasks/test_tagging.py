@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from divedoc.tasks.entities import chunks
+from divedoc.tasks.tagging import chunks
 
 LABELS = {"O": 1, "B-SUB-TOTAL": 4, "I-SUB-TOTAL": 9, "E-SUB-TOTAL": 2, "S-SUB-TOTAL": 7}
 NAMES = {id_: name for name, id_ in LABELS.items()}
@@ -130,6 +131,12 @@ def test_chunks_agree_with_seqeval(tags):
     assert list(chunks(tags)) == [(label, start, last + 1) for label, start, last in seqeval.get_entities(tags)]
 
 
+def spans_of(tags):
+    """An oracle for well-formed tags: an entity is a tag other than O, and the inside or end tags that follow it."""
+    places = "".join(tag[0] for tag in tags)
+    return [(tags[match.start()][2:], *match.span()) for match in re.finditer("[BS]I*E?", places)]
+
+
 def corpus(name, data, p):
     if name == "funsd":
         for path in (data / "funsd").glob("*.json"):
@@ -168,5 +175,5 @@ def test_gold_tags_survive_real_corpora(any_vocabulary, data, name):
     inputs = p.encode_words(words, tags, label2id=names, separator=separator, max_length=128, stride=16)
     assert [[names[id_] for id_ in row] for row in recovered(inputs)] == list(map(list, tags))
     for entities, document, gold in zip(p.decode_entities(inputs.labels, inputs, names), words, tags, strict=True):
-        assert [(e.label, e.start, e.end) for e in entities] == list(chunks(gold))
+        assert [(e.label, e.start, e.end) for e in entities] == spans_of(gold)
         assert all(e.text == separator.join(document[e.start : e.end]) for e in entities)

@@ -1,25 +1,25 @@
-"""`apply_chat_template`: conversations as text or as a batch, by the built-in template or by the user's own."""
+"""`apply_chat_template`: conversations as text or as examples, by the built-in template or by the user's own."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-from transformers import BatchFeature
+from transformers import PreTrainedTokenizerFast
 
-from .batch import Batcher, pair
-from ..tokens.messages import Conversation, is_builtin_template, parse_content, parse_messages, render
-from ..pages.documents import flatten, open_rows
-from ..limits import each_row
-from ..tokens.marks import prompt_row
-from ..tokens.segments import Row, ends_with_answer
+from ..errors import BadType, BadValue, each_row
+from ..pages.documents import Images, PageSource
+from ..tokens.conversation import Conversation, is_builtin_template
+from ..tokens.marks import MarkedText
+from ..tokens.vocabulary import vocabulary_of
+from .example import Example
+from .messages import Message, MessagePages, fill_placeholders, parse_content, parse_messages
+from .pairing import pair
 
 
 @dataclass(frozen=True)
 class Chat:
-    batcher: Batcher
+    tokenizer: PreTrainedTokenizerFast
     template: str
     add_generation_prompt: bool
     continue_final_message: bool
@@ -30,58 +30,49 @@ class Chat:
                 "add_generation_prompt starts an answer and continue_final_message goes on with one; pick one"
             )
 
-    def texts(self, chats: Sequence[Any], images: Any = None) -> list[str]:
+    def texts(self, chats: Sequence[object], images: Images) -> list[str]:
         if images is not None:
             raise ValueError(
                 "rendered text holds no images; pass them to the call that encodes it, or use tokenize=True"
             )
-        if self.is_builtin:
-            rendered = partial(render, self.batcher.builder, unfinished=self.continue_final_message)
-            return each_row(rendered, each_row(parse_messages, chats))
-        return each_row(self._render_custom, chats)
 
-    def batch(self, chats: Sequence[Any], images: Any, *, assistant_masks: bool, pixels: bool) -> BatchFeature:
-        batcher = self.batcher
-        conversations = each_row(parse_messages if self.is_builtin else _parse_pages, chats)
-        given = [flatten(images)] if len(chats) == 1 else pair(images, [""] * len(chats))
-        conversations = each_row(Conversation.with_pages, conversations, given)
-        pages = open_rows([conversation.sources for conversation in conversations], batcher.settings)
-        if self.is_builtin:
-            rows = batcher.conversation_rows(conversations, pages, unfinished=self.continue_final_message)
-        else:
-            rows = each_row(self._custom_row, self.texts(chats), pages)
-        labels = not self.add_generation_prompt and any(map(ends_with_answer, rows))  # `generate` takes no labels.
-        extras = {"assistant_masks": 0} if assistant_masks else {}
-        return BatchFeature(batcher.tensors(rows, pages if pixels else [], labels=labels, extras=extras))
+        def render(messages: Sequence[Message]) -> str:
+            text, pages = self._read(messages)
+            return text.text if isinstance(text, MarkedText) else text.render(vocabulary_of(self.tokenizer), len(pages))
 
-    @property
-    def is_builtin(self) -> bool:
-        return is_builtin_template(self.template)
+        return each_row(render, chats)
 
-    def _render_custom(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        vocabulary = self.batcher.builder.vocabulary
-        texts = [text for text, _ in _contents(messages)]
-        for token in vocabulary.controls:
-            if any(token in text for text in texts):
-                raise ValueError(
-                    f"spells {token}, which a custom template would turn into a token; use the built-in one"
-                )
-        return vocabulary.tokenizer.apply_chat_template(
+    def examples(self, chats: Sequence[object], images: Images) -> list[Example]:
+        def example(messages: Sequence[Message], beside: Sequence[PageSource]) -> Example:
+            text, pages = self._read(messages)
+            return Example(fill_placeholders(pages, beside), text)
+
+        return each_row(example, chats, pair([images] if len(chats) == 1 else images, [""] * len(chats)))
+
+    def _read(self, messages: Sequence[Message]) -> tuple[Conversation | MarkedText, MessagePages]:
+        if not is_builtin_template(self.template):
+            return self._read_custom(messages)
+        turns, pages = parse_messages(messages)
+        return Conversation(turns, self.continue_final_message), pages
+
+    def _read_custom(self, messages: Sequence[Message]) -> tuple[MarkedText, MessagePages]:
+        """A custom template decides for itself which roles it takes."""
+        pages: MessagePages = []
+        for index, message in enumerate(messages):
+            if not isinstance(message, Mapping):
+                raise BadType(f"has a {type(message).__name__} as message {index}; a custom template takes dicts")
+            text, sources = parse_content(message.get("content"), index)
+            pages += sources
+            for token in vocabulary_of(self.tokenizer).controls:
+                if token in text:
+                    raise BadValue(
+                        f"spells {token}, which a custom template would turn into a token; use the built-in one"
+                    )
+        rendered = self.tokenizer.apply_chat_template(
             messages,
             chat_template=self.template,
             tokenize=False,
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
         )
-
-    def _custom_row(self, text: str, pages: Sequence[Any]) -> Row:
-        return prompt_row(self.batcher.builder, text, None, len(pages), add_special_tokens=False)
-
-
-def _parse_pages(messages: Sequence[Mapping[str, Any]]) -> Conversation:
-    """Only the pages: a custom template decides for itself which roles it takes."""
-    return Conversation([source for _, sources in _contents(messages) for source in sources], [])
-
-
-def _contents(messages: Sequence[Mapping[str, Any]]) -> list[tuple[str, list[Any]]]:
-    return [parse_content(message.get("content"), index) for index, message in enumerate(messages)]
+        return MarkedText(rendered, add_special_tokens=False), pages

@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ..errors import one_line
+
 app = typer.Typer(
     help="Encode pages for DIVE-Doc, and build, check and publish releases of its processor.",
     no_args_is_help=True,
@@ -106,4 +108,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="divedoc")
     except (OSError, TypeError, ValueError) as error:
-        sys.exit(f"divedoc: {' '.join(str(error).split())}")
+        sys.exit(f"divedoc: {one_line(error)}")

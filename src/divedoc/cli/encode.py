@@ -1,14 +1,15 @@
 """The `encode` command: files and questions to tensors, a report and a picture."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import save
 from transformers import AutoProcessor
 
+from ..batches.pairing import pair
 from ..embedded import embedded_processor
+from ..files import write_file
 from .preview import contact_sheet
 
 
@@ -36,16 +37,15 @@ def encode_files(
         raise ValueError(
             f"{repo} holds a {type(processor).__name__}, not this project's processor; see `divedoc build`"
         )
-    documents = [processor.load_pages(file, pages and parse_pages(pages), password) for file in files]
+    documents = {file: processor.load_pages(file, parse_pages(pages) if pages else None, password) for file in files}
     questions = questions or [""] * len(answers or [""])
-    if len(questions) == 1 or len(documents) == 1:
-        rows = [documents] * len(questions)
-    elif len(questions) == len(documents):
-        rows = [[document] for document in documents]
-    else:
+    try:
+        names = pair([files] if len(questions) == 1 else files, [""] * len(questions))
+    except ValueError:
         raise ValueError(
             f"got {len(files)} files and {len(questions)} questions; give one of either, or as many of each"
-        )
+        ) from None
+    rows = [[documents[str(file)] for file in row] for row in names]
     inputs = processor(rows, questions, suffix=answers or None, return_tensors="pt")
 
     note = (
@@ -57,13 +57,13 @@ def encode_files(
     ]
     report.append(f"{'vocabulary':16}{processor.vocabulary_name}{note}")
     if output:
-        output.write_bytes(save(dict(inputs), metadata={"vocabulary": processor.vocabulary_name}))
+        write_file(output, save(dict(inputs), metadata={"vocabulary": processor.vocabulary_name}))
     if preview:
         contact_sheet(processor, rows, answers or [""] * len(rows)).save(preview)
     return report + [f"{'wrote':16}{path}" for path in (output, preview) if path]
 
 
-def parse_pages(text: str) -> Any:
+def parse_pages(text: str) -> Iterator[int]:
     """
     >>> list(parse_pages("0, 2-4"))
     [0, 2, 3, 4]

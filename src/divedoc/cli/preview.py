@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
+from ..boxes import PointMap, map_box
+from ..pages.documents import Document
 from ..pixels.plan import plan_page
-from ..tasks.regions import map_box
+from ..processing import DIVEdocProcessor
+from ..tasks.regions import Region
 
 PREVIEW_EDGE = 4096  # Several pages are scaled down to fit.
 REGION_COLOUR = "#e0202a"
 
 
-def contact_sheet(processor: Any, rows: Sequence[Sequence[Any]], answers: Sequence[str]) -> Image.Image:
+def contact_sheet(
+    processor: DIVEdocProcessor, rows: Sequence[Sequence[Document]], answers: Sequence[str]
+) -> Image.Image:
     """Every page as the model sees it. An answer's regions are drawn on the first page of its row."""
-    shown: dict[int, tuple[Any, list[str]]] = {}
+    shown: dict[int, tuple[Document, list[str]]] = {}
     for documents, answer in zip(rows, answers, strict=True):
         for document in documents:
             shown.setdefault(id(document), (document, []))
@@ -41,7 +45,7 @@ def contact_sheet(processor: Any, rows: Sequence[Sequence[Any]], answers: Sequen
     return sheet
 
 
-def _draw_regions(canvas: Image.Image, regions: Sequence[Any], to_canvas: Any) -> None:
+def _draw_regions(canvas: Image.Image, regions: Sequence[Region], to_canvas: PointMap) -> None:
     draw, unit = ImageDraw.Draw(canvas), max(1, canvas.width // 400)
     for region in regions:
         x0, y0, x1, y1 = map_box(region.box, to_canvas)

@@ -9,15 +9,17 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
+from transformers import ProcessorMixin
+from transformers.image_processing_utils import BaseImageProcessor
 
-from ..tokens.messages import CHAT_TEMPLATE, is_builtin_template
-from .digests import VARIANT_DIGESTS
 from ..settings import VARIANTS, Settings
+from ..tokens.conversation import CHAT_TEMPLATE, is_builtin_template
 from ..tokens.tokenizer import vocabulary_name
+from ..tokens.vocabulary import vocabulary_of
+from .digests import VARIANT_DIGESTS
 from .versions import library_versions
 
 Digests = dict[str, str]
@@ -51,7 +53,7 @@ PAGES: dict[str, Callable[[], Image.Image]] = {
 }
 
 
-def pixel_digests(image_processor: Any) -> Digests:
+def pixel_digests(image_processor: BaseImageProcessor) -> Digests:
     def digest(page: Image.Image) -> str:
         try:
             pixels = image_processor(page, random_padding=False)["pixel_values"][0]
@@ -62,7 +64,7 @@ def pixel_digests(image_processor: Any) -> Digests:
     return {name: digest(draw()) for name, draw in PAGES.items()}
 
 
-def token_digests(processor: Any) -> Digests:
+def token_digests(processor: ProcessorMixin) -> Digests:
     page, tokenizer = Image.new("L", (8, 8)), processor.tokenizer
     bos, eos = tokenizer.bos_token, tokenizer.eos_token
     small = {"size": 8, "do_resize": True, "do_thumbnail": True, "random_padding": False}
@@ -96,9 +98,13 @@ def token_digests(processor: Any) -> Digests:
     }
 
 
-def behaviour_settings(processor: Any) -> dict[str, Any]:
+def behaviour_settings(processor: ProcessorMixin) -> dict[str, object]:
     """For each stage, all that users can change and that its digests depend on."""
-    settings, tokenizer, vocabulary = processor.image_processor.settings(), processor.tokenizer, processor._vocabulary()
+    settings, tokenizer, vocabulary = (
+        processor.image_processor.settings(),
+        processor.tokenizer,
+        vocabulary_of(processor.tokenizer),
+    )
     return {
         "pixels": replace(settings, random_padding=False, input_data_format=None),
         "tokens": (
@@ -115,28 +121,28 @@ def behaviour_settings(processor: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Record:
+class SavedFingerprints:
     """The fingerprints that a processor was loaded with, and the settings that they speak of."""
 
-    fingerprints: Fingerprints
-    settings: Mapping[str, Any]
+    digests: Fingerprints
+    settings: Mapping[str, object]
 
 
-def trusted_fingerprints(processor: Any, record: Record | None) -> Fingerprints:
+def trusted_fingerprints(processor: ProcessorMixin, saved: SavedFingerprints | None) -> Fingerprints:
     """The stages whose digests are known without asking this installation."""
     now = behaviour_settings(processor)
     known: Fingerprints = {}
-    if record:
-        unchanged = [stage for stage in record.fingerprints if record.settings.get(stage) == now.get(stage)]
-        known = {stage: record.fingerprints[stage] for stage in unchanged}
+    if saved:
+        unchanged = [stage for stage in saved.digests if saved.settings.get(stage) == now.get(stage)]
+        known = {stage: saved.digests[stage] for stage in unchanged}
     for variant, size in VARIANTS.items():
         if now["pixels"] == Settings.parse({"size": size}):
             known.setdefault("pixels", VARIANT_DIGESTS[variant])
     return known
 
 
-def fingerprints_to_save(processor: Any, record: Record | None) -> Fingerprints:
-    fingerprints = trusted_fingerprints(processor, record)
+def fingerprints_to_save(processor: ProcessorMixin, saved: SavedFingerprints | None) -> Fingerprints:
+    fingerprints = trusted_fingerprints(processor, saved)
     if "pixels" not in fingerprints:
         _check_installation(processor)  # A drifted installation must not certify new settings either.
         fingerprints["pixels"] = pixel_digests(processor.image_processor)
@@ -145,9 +151,9 @@ def fingerprints_to_save(processor: Any, record: Record | None) -> Fingerprints:
     return fingerprints
 
 
-def verify(processor: Any, record: Record | None) -> None:
-    expected = trusted_fingerprints(processor, record)
-    if record and (changed := sorted(record.fingerprints.keys() - expected.keys())):
+def verify(processor: ProcessorMixin, saved: SavedFingerprints | None) -> None:
+    expected = trusted_fingerprints(processor, saved)
+    if saved and (changed := sorted(saved.digests.keys() - expected.keys())):
         raise ValueError(
             f"the settings for {' and '.join(changed)} were changed after loading, so the recorded fingerprints do not "
             "apply; verify before changing them, or save_pretrained and load that"
@@ -160,7 +166,7 @@ def verify(processor: Any, record: Record | None) -> None:
         _compare("tokens", expected["tokens"], token_digests(processor))
 
 
-def _check_installation(processor: Any) -> None:
+def _check_installation(processor: ProcessorMixin) -> None:
     _compare("pixels", VARIANT_DIGESTS["frd"], pixel_digests(type(processor.image_processor)()))
 
 

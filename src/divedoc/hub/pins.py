@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from huggingface_hub.utils import GatedRepoError, RepositoryNotFoundError
+from transformers import PreTrainedTokenizerFast
 
+from .load import read_tokenizer
+from .names import IMAGE_CONFIG
 from .repo import Repo
-from ..tokens.tokenizer import read_tokenizer
 
 
 class Pin(NamedTuple):
@@ -28,16 +29,8 @@ PALIGEMMA_IDS = {
 }  # fmt: skip
 
 
-def pinned_tokenizer(pin: Pin = TOKENIZER, token: str | None = None) -> Any:
-    try:
-        tokenizer = read_tokenizer(Repo(pin.repo, {"revision": pin.commit, "token": token}), vocabulary=str(pin))
-    except OSError as error:
-        refused = isinstance(error.__cause__, (GatedRepoError, RepositoryNotFoundError))
-        cause = "it is gated or private, and this account has no access" if refused else str(error).splitlines()[0]
-        raise OSError(
-            f"cannot read the tokenizer of {pin.repo} ({cause}); for a gated repo, accept its terms at "
-            f"https://huggingface.co/{pin.repo}, then run `hf auth login` or set HF_TOKEN"
-        ) from error
+def pinned_tokenizer(pin: Pin = TOKENIZER, token: str | None = None) -> PreTrainedTokenizerFast:
+    tokenizer = read_tokenizer(Repo(pin.repo, revision=pin.commit, token=token), vocabulary=str(pin))
     if pin == TOKENIZER:
         for name, expected in PALIGEMMA_IDS.items():
             if (found := tokenizer.backend_tokenizer.token_to_id(name)) != expected:
@@ -48,4 +41,4 @@ def pinned_tokenizer(pin: Pin = TOKENIZER, token: str | None = None) -> Any:
 
 
 def pinned_image_settings(token: str | None = None) -> dict[str, Any]:
-    return Repo(IMAGE_SETTINGS.repo, {"revision": IMAGE_SETTINGS.commit, "token": token}).config()["image_processor"]
+    return Repo(IMAGE_SETTINGS.repo, revision=IMAGE_SETTINGS.commit, token=token).json(IMAGE_CONFIG)

@@ -1,58 +1,89 @@
-"""Read a processor's files from a folder or from the Hub, in our layout or the original processor's."""
+"""Read files from a folder or from one commit of a Hub repo, and word the Hub's failures."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from transformers.utils import cached_file
+from huggingface_hub import constants, get_token, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.utils import RepositoryNotFoundError
 
-from .names import CONFIG, TEMPLATE, check_source
+from ..errors import one_line
 
-FORMAT_VERSION = 1
-HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+HUB_OPTIONS = (
+    "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token", "user_agent",
+)  # fmt: skip
 
 
-@dataclass
 class Repo:
-    """A folder or a Hub repo. All of a Hub repo's files are read at the commit that the first one came from."""
+    """All of a Hub repo's files are read at the commit that the first one came from."""
 
-    source: str
-    hub_kwargs: dict[str, Any] = field(default_factory=dict)
+    def __init__(self, source: str | os.PathLike[str], **hub_options: Any) -> None:
+        self.source = os.fspath(source)
+        self.options = {name: value for name, value in hub_options.items() if value is not None}
+        revision = self.options.get("revision", "")
+        self.commit: str | None = revision if re.fullmatch("[0-9a-f]{40}", revision) else None
+        path = Path(self.source)
+        self.folder = path / self.options.get("subfolder", "") if path.is_dir() else None
+        if not self.folder and (self.source.startswith((".", "~")) or path.is_absolute() or path.exists()):
+            raise FileNotFoundError(f"{source} is not a folder; pass a saved folder, or a Hub repo as OWNER/NAME")
 
-    def __post_init__(self) -> None:
-        check_source(self.source)
+    @classmethod
+    def parse(cls, text: str, revision: str | None = None) -> Repo:
+        """A folder, a repo or REPO@REVISION, as the command line takes them."""
+        if Path(text).is_dir():
+            if revision:
+                raise ValueError(f"{text} is a folder, which has no revisions; leave the revision out")
+        elif "@" in text and not revision:
+            text, revision = text.split("@", 1)
+        return cls(text, revision=revision or None)
+
+    def __str__(self) -> str:
+        return f"{self.source}@{self.commit}" if self.commit else self.source
 
     def path(self, name: str) -> Path:
-        local = Path(self.source, self.hub_kwargs.get("subfolder", ""), name)
-        if Path(self.source).is_dir():
-            if not local.is_file():
-                raise FileNotFoundError(f"{self.source} has no {name}; pass a folder that save_pretrained wrote")
-            return local
-        path = Path(cached_file(self.source, name, **self.hub_kwargs))
+        if path := self.find(name):
+            return path
+        if not self.folder and self._is_offline() and not self._is_known_absent(name):
+            raise OSError(f"{name} of {self} is not in the cache, and the Hub is switched off; run this once online")
+        raise FileNotFoundError(f"{self} has no {name}; pass a folder or a repo that holds all that was saved")
+
+    def find(self, name: str) -> Path | None:
+        """None if the file is absent or, offline, not cached. A lost connection is an error, never an absence."""
+        if self.folder:
+            return self.folder / name if (self.folder / name).is_file() else None
+        with hub_step(f"read {name} from {self}", repo=self.source):
+            try:
+                path = Path(hf_hub_download(self.source, name, **self.options))
+            except Exception as error:
+                if self._is_offline() or _says_absent(error) or self._is_known_absent(name):
+                    return None
+                raise
         # The cache's layout is snapshots/COMMIT/[SUBFOLDER/]NAME.
-        self.hub_kwargs["revision"] = path.parts[-1 - len(local.relative_to(self.source).parts)]
+        self.commit = self.options["revision"] = path.parts[-1 - len(self._place(name).parts)]
         return path
 
-    def has(self, name: str) -> bool:
-        """False also where the Hub is out of reach, so files that we always write are asked for outright."""
-        return bool(cached_file(self.source, name, _raise_exceptions_for_missing_entries=False, **self.hub_kwargs))
+    def read(self, name: str) -> bytes:
+        return self.path(name).read_bytes()
 
     def json(self, name: str) -> dict[str, Any]:
         return read_json(self.path(name))
 
-    def config(self) -> dict[str, Any]:
-        """The processor's config, with the image settings and the chat template in it, wherever they were stored."""
-        config = self.json(CONFIG) if self.has(CONFIG) else {}
-        if config.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise ValueError(f"{self.source} was saved by a newer divedoc; upgrade, or load it through AutoProcessor")
-        if "image_processor" not in config:
-            config["image_processor"] = self.json("preprocessor_config.json")
-        if "format_version" in config or self.has(TEMPLATE):
-            config["chat_template"] = self.path(TEMPLATE).read_text(encoding="utf-8-sig")
-        return config
+    def _place(self, name: str) -> Path:
+        return Path(self.options.get("subfolder", ""), name)
+
+    def _is_offline(self) -> bool:
+        return bool(constants.HF_HUB_OFFLINE or self.options.get("local_files_only"))
+
+    def _is_known_absent(self, name: str) -> bool:
+        where = {key: self.options.get(key) for key in ("cache_dir", "revision", "repo_type")}
+        cached = try_to_load_from_cache(self.source, self._place(name).as_posix(), **where)
+        return cached is not None and not isinstance(cached, str)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -63,3 +94,35 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise ValueError(f"{path} does not hold a JSON object; correct it, or fetch it again")
     return content
+
+
+@contextmanager
+def hub_step(doing: str, way_out: str = "check the name and the connection", *, repo: str = "") -> Iterator[None]:
+    """One OSError for whatever the client raises: its connection errors differ by version, and share no base.
+
+    With `repo`, a refusal says how to get access to it.
+    """
+    try:
+        yield
+    except Exception as error:
+        cause = re.sub(r"\?\S+", "", one_line(error))  # Upload addresses are signed.
+        if token := get_token():
+            cause = cause.replace(token, "***")
+        # The client reports a 403 as a lost connection, with the refusal as its cause.
+        status = _status(error) or _status(error.__cause__)
+        if repo and (status in (401, 403) or isinstance(error, RepositoryNotFoundError)):
+            cause = f"{status}: it is gated, private or misspelled, or this token may not read it"
+            way_out = (
+                f"for a gated repo, accept its terms at https://huggingface.co/{repo}, then run `hf auth login` or set "
+                "HF_TOKEN; a fine-grained token also needs its permission to read public gated repos, at "
+                "https://huggingface.co/settings/tokens"
+            )
+        raise OSError(f"could not {doing} ({cause}); {way_out}") from None
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _says_absent(error: Exception) -> bool:
+    return _status(error) == 404 and "EntryNotFound" in type(error).__name__

@@ -2,42 +2,98 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .names import CONFIG, SHADOWING_FILES, TEMPLATE, TOKENIZER_CONFIG, VOCABULARY
-from .pickling import module_sources
+from transformers import PreTrainedTokenizerFast, ProcessorMixin
+from transformers.image_processing_utils import BaseImageProcessor
+
+from ..files import json_bytes, write_files
 from ..tokens.tokenizer import tokenizer_files
+from .flatten import IMAGE_PROCESSOR, PROCESSOR, flat_name, hub_modules, reachable
+from .names import CONFIG, IMAGE_CONFIG, SHADOWING_FILES, TEMPLATE, TOKENIZER_CONFIG, UNFINISHED, VOCABULARY
+from .repo import read_json
+
+# What transformers passes to every saver. None of it bears on these files.
+IDLE_ON_SAVE = {"max_shard_size", "safe_serialization", "save_jinja_files", "legacy_serialization"}
+IDENTITY = {"processor_class": "DIVEdocProcessor", "auto_map": {"AutoProcessor": "processing_divedoc.DIVEdocProcessor"}}
 
 
-def json_bytes(content: Mapping[str, Any]) -> bytes:
-    return (json.dumps(content, indent=2, sort_keys=True, ensure_ascii=False) + "\n").encode()
-
-
-def processor_files(config: Mapping[str, Any], tokenizer: Any, template: str) -> dict[str, bytes]:
+def processor_files(
+    config: Mapping[str, object], tokenizer: PreTrainedTokenizerFast, template: str
+) -> dict[str, bytes]:
     """Every file of a saved processor. Equal processors give equal bytes, on any version of transformers."""
     vocabulary, tokenizer_config = tokenizer_files(tokenizer)
     return {
-        **{name: source.encode() for name, source in module_sources().items()},
-        VOCABULARY: json.dumps(vocabulary, ensure_ascii=False, separators=(",", ":")).encode() + b"\n",
+        **hub_modules(PROCESSOR),
+        VOCABULARY: json_bytes(vocabulary, one_line=True),
         TOKENIZER_CONFIG: json_bytes(tokenizer_config),
         TEMPLATE: template.encode(),
         CONFIG: json_bytes(config),
     }
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> list[str]:
-    """Write a processor in place of any that the folder holds. Other files, such as weights, stay."""
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file; pass a folder to save into")
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        # Renamed into place: a failed save leaves no half file, and a link into the Hub's cache is not written through.
-        draft = folder / f".{name}.part"
-        draft.write_bytes(content)
-        draft.replace(folder / name)
-    for name in SHADOWING_FILES:
-        (folder / name).unlink(missing_ok=True)
-    return [str(folder / name) for name in files]
+def write_processor(folder: Path, files: Mapping[str, bytes], retire: Iterable[str] = ()) -> list[str]:
+    """Write a processor in place of any that the folder holds. Other files, such as a model's, stay."""
+    stale = [name for name in (*SHADOWING_FILES, *_own_modules(folder), *retire) if name not in files]
+    config_last = {name: files[name] for name in sorted(files, key=lambda name: name == CONFIG)}
+    # With our class still named in it, AutoProcessor reaches our refusal rather than loading a bare tokenizer.
+    return write_files(folder, config_last, remove=stale, meanwhile=json_bytes(IDENTITY | {UNFINISHED: True}))
+
+
+def write_image_processor(folder: Path, config: Mapping[str, object]) -> list[str]:
+    stored = own_config(folder)
+    if not stored:
+        return write_files(folder, hub_modules(IMAGE_PROCESSOR) | {IMAGE_CONFIG: json_bytes(config)})
+    if stored.get("image_processor") != config:
+        raise ValueError(
+            f"{folder} holds a processor with other image settings, and versions of transformers differ in which they "
+            "would read; call save_pretrained on the processor, or choose another folder"
+        )
+    return [str(folder / CONFIG)]
+
+
+def save_and_push(
+    owner: ProcessorMixin | BaseImageProcessor,
+    write: Callable[[Path], list[str]],
+    folder: Path,
+    push: bool,
+    options: Mapping[str, object],
+) -> list[str]:
+    """`save_pretrained`, with transformers' options."""
+    hub_options = {name: value for name, value in options.items() if name not in IDLE_ON_SAVE and value is not None}
+    if not push and (unknown := hub_options.keys() - {"token"}):
+        raise TypeError(f"save_pretrained got options that it does not use: {', '.join(sorted(unknown))}")
+    written = write(folder)
+    if push:
+        owner.push_to_hub(hub_options.pop("repo_id", folder.name), **hub_options)
+    return written
+
+
+def check_not_subclass(instance: object, base: type) -> None:
+    if type(instance) is not base:
+        raise TypeError(
+            f"{type(instance).__name__} cannot be saved: its code would be left behind, and it would load as a plain "
+            f"{base.__name__}; save one of those with the same settings, and build the subclass after loading"
+        )
+
+
+def own_config(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        config = read_json(folder / CONFIG)
+        if "format_version" in config or UNFINISHED in config:
+            return config
+    return {}
+
+
+def _own_modules(folder: Path) -> list[str]:
+    """What an earlier save's entry module imports. A name alone proves nothing: DIVE-Doc's model files end alike."""
+
+    def read(name: str) -> str:
+        with suppress(FileNotFoundError):
+            return (folder / name).read_text("utf-8")
+        return ""
+
+    return list(reachable(flat_name(PROCESSOR), read)) if own_config(folder) else []

@@ -2,49 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
-from ..tokens.segments import Builder
-from ..settings import Size
+import torch
+from transformers import PretrainedConfig
+
+from ..settings import Settings
+from ..tokens.segments import PromptFormat
+from ..tokens.vocabulary import Vocabulary
+
+ModelOrConfig: TypeAlias = torch.nn.Module | PretrainedConfig | Mapping[str, Any]
+OTHER_VOCABULARY = "use the tokenizer that the model was trained with, such as get_processor's"
 
 
-def check_model(model: Any, builder: Builder, canvas: Size, vocabulary_name: str) -> None:
-    config, vocabulary = getattr(model, "config", model), builder.vocabulary
-    image_id = _find(config, "image_token_index", "image_token_id")
-    rows = _find(config, "text_config.vocab_size", "vocab_size")
-    tokens = _find(config, "text_config.num_image_tokens")
-    size = _find(config, "vision_config.encoder_config.image_size", "vision_config.image_size")
-    if image_id is rows is tokens is size is None:
+class ModelNeeds(NamedTuple):
+    """What a model's config says of its input. None where it is silent."""
+
+    image_id: int | None
+    vocabulary_size: int | None
+    page_length: int | None
+    canvas: list[int] | None  # height and width
+
+    @classmethod
+    def read(cls, model: ModelOrConfig) -> ModelNeeds:
+        config = getattr(model, "config", model)
+        size = _find(config, "vision_config.encoder_config.image_size", "vision_config.image_size")
+        if isinstance(size, int):
+            size = size, size
+        return cls(
+            _find(config, "image_token_index", "image_token_id"),
+            _find(config, "text_config.vocab_size", "vocab_size"),
+            _find(config, "text_config.num_image_tokens"),
+            size and list(size),
+        )
+
+
+def check_model(model: ModelOrConfig, form: PromptFormat, settings: Settings, vocabulary_name: str) -> None:
+    needs = ModelNeeds.read(model)
+    if all(value is None for value in needs):
         raise TypeError(f"check_model takes a DIVE-Doc model or its config; this {type(model).__name__} is neither")
-    size = list(size) if isinstance(size, (list, tuple)) else size and [size, size]
-    other_vocabulary = "use the tokenizer that the model was trained with, such as get_processor's"
-    problems = []
-    if image_id != vocabulary.image_id:
-        problems.append(
-            f"its image token (image_token_index) is {image_id}, but the {vocabulary_name} vocabulary's is "
-            f"{vocabulary.image_id}: {other_vocabulary}"
-        )
-    if rows is None or rows < vocabulary.size:
-        problems.append(
-            f"its vocabulary (text_config.vocab_size) is {rows}, but the processor's has {vocabulary.size} tokens: "
-            f"resize its embeddings, or {other_vocabulary}"
-        )
-    if size != [canvas[1], canvas[0]]:
-        problems.append(
-            f"its page size (vision_config.encoder_config.image_size) is {size}, but the processor's height and width "
-            f"are {[canvas[1], canvas[0]]}: load the matching variant"
-        )
-    if tokens != builder.page_length:
-        problems.append(
-            f"its tokens a page (text_config.num_image_tokens) are {tokens}, but the processor's image_seq_length is "
-            f"{builder.page_length}: set that to match"
-        )
-    if problems:
-        raise ValueError("the model does not fit this processor: " + "; ".join(problems))
+    if misfits := [
+        *_vocabulary_misfits(needs, form.vocabulary, vocabulary_name),
+        *_page_misfits(needs, form, settings),
+    ]:
+        raise ValueError("the model does not fit this processor: " + "; ".join(misfits))
 
 
-def _find(config: Any, *paths: str) -> Any:
+def _vocabulary_misfits(needs: ModelNeeds, vocabulary: Vocabulary, name: str) -> Iterator[str]:
+    if needs.image_id != vocabulary.image_id:
+        yield (
+            f"its image token (image_token_index) is {needs.image_id}, but the {name} vocabulary's is "
+            f"{vocabulary.image_id}: {OTHER_VOCABULARY}"
+        )
+    if needs.vocabulary_size is None or needs.vocabulary_size < vocabulary.size:
+        yield (
+            f"its vocabulary (text_config.vocab_size) is {needs.vocabulary_size}, but the processor's has "
+            f"{vocabulary.size} tokens: resize its embeddings, or {OTHER_VOCABULARY}"
+        )
+
+
+def _page_misfits(needs: ModelNeeds, form: PromptFormat, settings: Settings) -> Iterator[str]:
+    width, height = settings.size
+    if needs.canvas != [height, width]:
+        yield (
+            f"its page size (image_size in vision_config) is {needs.canvas}, but the processor's height and width "
+            f"are {[height, width]}: load the matching variant"
+        )
+    if needs.page_length != form.page_length:
+        yield (
+            f"its tokens per page (text_config.num_image_tokens) are {needs.page_length}, but the processor's "
+            f"image_seq_length is {form.page_length}: set that to match"
+        )
+
+
+def _find(config: object, *paths: str) -> Any:
     for path in paths:
         value = config
         for name in path.split("."):

@@ -8,44 +8,48 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ..errors import BadType, BadValue
 from ..limits import check_page_size
+from ..tensors import Array
 from ..threads import spans
 
-Array = np.ndarray | torch.Tensor
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 STRIP_PIXELS = 500_000
 
 
-def channels_last(array: Array, layout: str | None) -> Array:
+def channels_last(array: Array, data_format: str | None) -> Array:
     """A (height, width, channels) view of one page, checked against the limits."""
     shape = tuple(array.shape)
     if len(shape) == 2:
         array = array[:, :, None]
     elif len(shape) != 3:
-        raise ValueError(f"has shape {shape}; a page is (height, width), with or without an axis of 1 to 4 channels")
+        raise BadValue(f"has shape {shape}; a page is (height, width), with or without an axis of 1 to 4 channels")
     else:
         likely = {1, 3} if {1, 3} & {shape[0], shape[2]} else {2, 4}  # An alpha channel is the rarer reading.
         first, last = shape[0] in likely, shape[2] in likely
-        if layout is None and first and last:
-            raise ValueError(
+        if data_format is None and first and last:
+            raise BadValue(
                 f"has shape {shape}, so its channels could be first or last; "
                 "pass input_data_format='channels_first' or 'channels_last'"
             )
-        if layout == "channels_first" or (layout is None and first):
+        if data_format == "channels_first" or (data_format is None and first):
             array = array.swapaxes(0, 1).swapaxes(1, 2)
         if array.shape[2] not in MODES:
-            where = "in the axis that input_data_format names" if layout else "first or last"
-            raise ValueError(
+            where = "in the axis that input_data_format names" if data_format else "first or last"
+            raise BadValue(
                 f"has shape {shape}, without 1 to 4 channels {where}; stack grey pages as (pages, 1, height, width)"
             )
     check_page_size(array.shape[1], array.shape[0])
     return array
 
 
-def array_image(array: Array) -> tuple[Image.Image, bool]:
-    """The 8-bit image of a channels-last array, and whether that held floats in 0..1."""
+def array_white(array: Array) -> int:
+    return 255 if array.dtype in (np.uint8, torch.uint8) else white_level(strip for _, strip in _strips(array))
+
+
+def array_image(array: Array, white: int) -> Image.Image:
+    """The 8-bit image of a channels-last array."""
     height, width, channels = array.shape
-    white = 255 if array.dtype in (np.uint8, torch.uint8) else white_level(strip for _, strip in _strips(array))
     image = Image.new(MODES[channels], (width, height), None)
     for top, strip in _strips(array):
         strip = strip if strip.dtype == np.uint8 else to_bytes(strip, white)
@@ -55,7 +59,7 @@ def array_image(array: Array) -> tuple[Image.Image, bool]:
             planes = [Image.fromarray(np.ascontiguousarray(strip[:, :, channel])) for channel in range(channels)]
             part = Image.merge(image.mode, planes)
         image.paste(part, (0, top))
-    return image, white == 1 and array.dtype not in (np.bool_, torch.bool)
+    return image
 
 
 def _strips(array: Array) -> Iterator[tuple[int, np.ndarray]]:
@@ -72,7 +76,7 @@ def white_level(strips: Iterable[np.ndarray], *, deep: bool = False) -> int:
     for strip in strips:
         kind = strip.dtype.kind
         if kind not in "buif":
-            raise TypeError(f"holds {strip.dtype} values; pass integers, floats or booleans")
+            raise BadType(f"holds {strip.dtype} values; pass integers, floats or booleans")
         deep = kind != "f" and (deep or (kind, strip.itemsize) == ("u", 2))
         low, high = np.minimum(low, float(strip.min())), np.maximum(high, float(strip.max()))
         whole = whole and (kind != "f" or np.allclose(strip, np.rint(strip)))
@@ -80,7 +84,7 @@ def white_level(strips: Iterable[np.ndarray], *, deep: bool = False) -> int:
         return 1
     if low >= 0 and whole and high <= (65535 if deep else 255):
         return 255 if high <= 255 else 65535
-    raise ValueError(
+    raise BadValue(
         f"holds values from {low:g} to {high:g}, which are neither floats in 0..1 nor whole numbers in 0..255; "
         "pass the page before it is normalised, or clip and convert it to uint8 (or to uint16, for 0..65535)"
     )

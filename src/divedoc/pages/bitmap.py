@@ -1,189 +1,83 @@
-"""Turn any Pillow image into the page that a viewer shows: upright, with square pixels, 8 bits deep, on white."""
+"""A decoded page, as the pixel side reads it."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import Image
 
-from .arrays import to_bytes, white_level
-from ..limits import check_page_size
 from ..settings import Size
-from ..threads import spans
 
-Turn = Image.Transpose
-TURNS = {
-    2: Turn.FLIP_LEFT_RIGHT,
-    3: Turn.ROTATE_180,
-    4: Turn.FLIP_TOP_BOTTOM,
-    5: Turn.TRANSPOSE,
-    6: Turn.ROTATE_270,
-    7: Turn.TRANSVERSE,
-    8: Turn.ROTATE_90,
-}
-SWAPS_AXES = {Turn.TRANSPOSE, Turn.ROTATE_270, Turn.TRANSVERSE, Turn.ROTATE_90}
-MIRRORS_STORED_X = {Turn.FLIP_LEFT_RIGHT, Turn.ROTATE_180, Turn.TRANSVERSE, Turn.ROTATE_90}
-MIRRORS_STORED_Y = {Turn.FLIP_TOP_BOTTOM, Turn.ROTATE_180, Turn.TRANSVERSE, Turn.ROTATE_270}
-INVERSES = {Turn.ROTATE_90: Turn.ROTATE_270, Turn.ROTATE_270: Turn.ROTATE_90}  # The others undo themselves.
-
-RESOLUTION_KEYS = ("dpi", "resolution", "aspect")  # The last two have no unit, only a ratio.
-STRIP_PIXELS = 1_000_000
+Transpose = Image.Transpose
+SWAPS_AXES = {Transpose.TRANSPOSE, Transpose.ROTATE_270, Transpose.TRANSVERSE, Transpose.ROTATE_90}
+MIRRORS_STORED_X = {Transpose.FLIP_LEFT_RIGHT, Transpose.ROTATE_180, Transpose.TRANSVERSE, Transpose.ROTATE_90}
+MIRRORS_STORED_Y = {Transpose.FLIP_TOP_BOTTOM, Transpose.ROTATE_180, Transpose.TRANSVERSE, Transpose.ROTATE_270}
 
 
 @dataclass(frozen=True)
-class Page:
+class Bitmap:
     """An "L" or "RGB" image, and the turn that sets it upright: that is made a band at a time, as it is read."""
 
     image: Image.Image
-    turn: Turn | None = None
-    was_unit: bool = False  # It came as floats in 0..1, which `do_rescale=False` must give back.
+    transpose: Transpose | None = None
+    from_fractions: bool = False  # It came as floats in 0..1, which `do_rescale=False` must give back.
 
     @property
     def size(self) -> Size:
         width, height = self.image.size
-        return (height, width) if self.turn in SWAPS_AXES else (width, height)
+        return (height, width) if self.transpose in SWAPS_AXES else (width, height)
 
     def crop(self, box: tuple[int, int, int, int]) -> Image.Image:
-        left, top, right, bottom = (box[1], box[0], box[3], box[2]) if self.turn in SWAPS_AXES else box
-        if self.turn in MIRRORS_STORED_X:
+        left, top, right, bottom = (box[1], box[0], box[3], box[2]) if self.transpose in SWAPS_AXES else box
+        if self.transpose in MIRRORS_STORED_X:
             left, right = self.image.width - right, self.image.width - left
-        if self.turn in MIRRORS_STORED_Y:
+        if self.transpose in MIRRORS_STORED_Y:
             top, bottom = self.image.height - bottom, self.image.height - top
         part = self.image.crop((left, top, right, bottom))
-        return part if self.turn is None else part.transpose(self.turn)
+        return part if self.transpose is None else part.transpose(self.transpose)
 
     def copy_rows(self, top: int, target: np.ndarray) -> None:
         """Fill a 2-D array from row `top` on, with a byte for each grey pixel or four for each colour one."""
-        rows, columns = target.shape
-        image = self.image
-        if self.turn is not None:
+        image, rows = self.image, len(target)
+        if self.transpose is not None:
             image, top = self.crop((0, top, self.size[0], top + rows)), 0
-        mode = "L" if image.mode == "L" else "RGBX"
-        view = Image.frombuffer(mode, (columns, rows), target.data, "raw", mode, 0, 1)  # type: ignore[arg-type]
-        # The core's paste is one memcpy a row. Image.paste would first convert the whole page, and detach the view.
-        view.im.paste(image.im, (0, -top, image.width, image.height - top))
+        if _can_paste_in_place():
+            _paste_in_place(image, top, target)
+        else:
+            band = image.crop((0, top, image.width, top + rows)).tobytes("raw", _raw_mode(image))
+            target[:, : image.width] = np.frombuffer(band, target.dtype).reshape(rows, -1)
+
+    def turned_clockwise(self) -> Bitmap:
+        image = self.image if self.transpose is None else self.to_image()
+        return replace(self, image=image, transpose=Transpose.ROTATE_270)
 
     def to_image(self) -> Image.Image:
         """An upright RGB copy, free of the metadata that would have it turned or stretched again."""
-        image = (self.image if self.turn is None else self.image.transpose(self.turn)).convert("RGB")
+        image = (self.image if self.transpose is None else self.image.transpose(self.transpose)).convert("RGB")
         image.info = {}
         return image
 
 
-@dataclass(frozen=True, eq=False)
-class PendingPage:
-    """A page that is within the limits, and not decoded yet."""
-
-    name: str
-    size: Size  # or that of its document's largest page
-    load: Callable[[], Page]
+def _raw_mode(image: Image.Image) -> str:
+    return "L" if image.mode == "L" else "RGBX"
 
 
-def square_size(image: Image.Image) -> Size:
-    """The image's size once its pixels are square, checked against the limits. Needs only the header."""
-    width, height = image.size
-    key = next((key for key in RESOLUTION_KEYS if key in image.info), None)
-    across, down = map(float, image.info[key]) if key and np.shape(image.info[key]) == (2,) else (1.0, 1.0)
-    # No scanner is off by ten times. Such a ratio, like 0 or NaN, comes from a tag that was left unset.
-    if math.isfinite(across + down) and 1.1 * min(across, down) < max(across, down) < 10 * min(across, down):
-        if not isinstance(image, ImageFile.ImageFile):
-            raise ValueError(
-                f"says that its pixels are not square ({across:g}x{down:g} dpi), but Pillow keeps that note after a "
-                "resize, so it may be stale; pass the file or the image straight from Image.open to have it "
-                f"corrected, or call image.info.pop({key!r}) to use it as it is"
-            )
-        if _tiff_tags(image).get(ExifTags.Base.ImageWidth, width) != width:
-            across, down = down, across  # Pillow turns a TIFF by itself, but not its resolution.
-        width, height = round(width * max(down / across, 1)), round(height * max(across / down, 1))
-    check_page_size(width, height)
-    return width, height
+def _paste_in_place(image: Image.Image, top: int, target: np.ndarray) -> None:
+    """One memcpy a row, by Pillow's private core. Image.paste would convert the whole page, and detach the view."""
+    mode = _raw_mode(image)
+    view = Image.frombuffer(mode, (target.shape[1], len(target)), target.data, "raw", mode, 0, 1)  # type: ignore[arg-type]
+    view.im.paste(image.im, (0, -top, image.width, image.height - top))
 
 
-def decode(image: Image.Image, *, orient: bool) -> Turn | None:
-    """Load the image's pixels, and return the turn that they still need."""
-    turned_by_pillow = TURNS.get(_tiff_tags(image).get(ExifTags.Base.Orientation))
-    if turned_by_pillow in SWAPS_AXES and isinstance(image, ImageFile.ImageFile):
-        # Given a name, Pillow maps an uncompressed TIFF into memory at its turned size, which scrambles it.
-        name, image.filename = image.filename, ""
-        try:
-            image.load()
-        finally:
-            image.filename = name
-    image.load()
-    if not orient:
-        return None if turned_by_pillow is None else INVERSES.get(turned_by_pillow, turned_by_pillow)
+@cache
+def _can_paste_in_place() -> bool:
+    """A pinned release meets versions of Pillow that are yet to come, so the private call is tried out first."""
+    colour, grey = np.zeros((1, 1), "<u4"), np.zeros((1, 2), np.uint8)
     try:
-        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, TypeError):  # Viewers show a page with broken EXIF data as it is stored.
-        return None
-
-
-def normalise(image: Image.Image, turn: Turn | None) -> Page:
-    """Make a page of a loaded image, which is left unchanged."""
-    size, was_unit = square_size(image), False
-    if image.mode == "F" or image.mode.startswith("I"):
-        white = _white(image)
-        image, was_unit = _from_deep_grey(image, white), white == 1
-    elif image.has_transparency_data:
-        mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
-        image = _in_strips(image, mode, lambda strip: _onto_white(strip, mode))
-    elif image.mode not in ("L", "RGB"):
-        image = image.convert("L" if _has_grey_palette(image) else "RGB")
-    if size != image.size:
-        image = image.resize(size, Image.Resampling.NEAREST)  # A fax's pixels really are oblong.
-    return Page(image, turn, was_unit)
-
-
-def _tiff_tags(image: Image.Image) -> Any:
-    return getattr(image, "tag_v2", {})
-
-
-def _has_grey_palette(image: Image.Image) -> bool:
-    if image.mode != "P":
-        return image.mode == "1"
-    palette = image.getpalette() or []
-    return palette[0::3] == palette[1::3] == palette[2::3]
-
-
-def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
-    for top, bottom in spans(image.height, STRIP_PIXELS // image.width):
-        yield top, image.crop((0, top, image.width, bottom))
-
-
-def _in_strips(image: Image.Image, mode: str, convert: Callable[[Image.Image], Image.Image]) -> Image.Image:
-    result = Image.new(mode, image.size, None)
-    for top, strip in _strips(image):
-        result.paste(convert(strip), (0, top))
-    return result
-
-
-def _onto_white(strip: Image.Image, mode: str) -> Image.Image:
-    if strip.mode != mode + "A":
-        strip = strip.convert(mode + "A")
-    paper = Image.new(mode, strip.size, "white")
-    paper.paste(strip, mask=strip)
-    return paper
-
-
-def _white(image: Image.Image) -> int:
-    if _tiff_tags(image).get(ExifTags.Base.BitsPerSample) == (12,):
-        return 4095
-    return white_level((np.asarray(strip) for _, strip in _strips(image)), deep=True)
-
-
-def _from_deep_grey(image: Image.Image, white: int) -> Image.Image:
-    # Pillow inverts white-is-zero TIFFs only up to 8 bits.
-    inverted = _tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
-
-    def convert(strip: Image.Image) -> Image.Image:
-        values = np.asarray(strip)
-        grey = 255 - to_bytes(values, white) if inverted else to_bytes(values, white)
-        if "transparency" in image.info:
-            grey[values == image.info["transparency"]] = 255
-        return Image.fromarray(grey)
-
-    return _in_strips(image, "L", convert)
+        _paste_in_place(Image.frombytes("RGB", (1, 2), b"abcdef"), 1, colour)
+        _paste_in_place(Image.frombytes("L", (1, 2), b"ab"), 1, grey)
+    except Exception:
+        return False
+    return colour.tobytes()[:3] == b"def" and grey.tobytes() == b"b\0"

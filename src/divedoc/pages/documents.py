@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Protocol, overload
+from typing import IO, Any, Protocol, overload
 
 import numpy as np
 import torch
 from PIL import Image
 
-from .arrays import array_image, channels_last
-from ..limits import check_row_pages, counted, naming
-from .bitmap import Page, PendingPage, normalise, square_size
+from ..errors import BadValue, counted, naming
+from ..limits import check_row_pages
+from ..settings import Settings, Size
+from ..tensors import Array
+from .access import Access
+from .arrays import channels_last
+from .bitmap import Bitmap
 from .pdf import Pdf
 from .raster import Raster, read_image
-from ..settings import Settings, Size
 from .sources import find_file, source_name
+from .upright import from_array, square_size
 
 
-class Document(Protocol):
+class Decoder(Protocol):
+    """Reads one kind of source. Making one reads only headers."""
+
     count: int
     size: Size  # of its largest page
 
-    def read(self, numbers: Iterable[int]) -> Iterator[Page]: ...
+    def read(self, numbers: Iterable[int]) -> Iterator[Bitmap]: ...
 
 
 class InMemory:
@@ -33,31 +39,44 @@ class InMemory:
 
     count = 1
 
-    def __init__(self, source: Image.Image | np.ndarray | torch.Tensor, settings: Settings) -> None:
+    def __init__(self, source: Image.Image | Array, settings: Settings) -> None:
         self.orient = settings.do_exif_transpose
         if isinstance(source, Image.Image):
-            self.source: Any = source
+            self.source: Image.Image | Array = source
             width, height = square_size(source)
         else:
             self.source = channels_last(source, settings.input_data_format)
             height, width, _ = self.source.shape
         self.size = width, height
 
-    def read(self, numbers: Iterable[int]) -> Iterator[Page]:
+    def read(self, numbers: Iterable[int]) -> Iterator[Bitmap]:
         for _ in numbers:
             if isinstance(self.source, Image.Image):
                 yield read_image(self.source, orient=self.orient)
             else:
-                image, was_unit = array_image(self.source)
-                yield replace(normalise(image, None), was_unit=was_unit)
+                yield from_array(self.source)
 
 
 @dataclass(frozen=True, eq=False)
-class Pages(Sequence[Image.Image]):
+class Page:
+    """A page that is within the limits, and not decoded yet."""
+
+    name: str
+    decoder: Decoder
+    number: int
+
+    def decode(self) -> Bitmap:
+        with naming(self.name):
+            (bitmap,) = self.decoder.read([self.number])
+        return bitmap
+
+
+@dataclass(frozen=True, eq=False)
+class Document(Sequence[Image.Image]):
     """Pages of a document as upright PIL images. Each is decoded when it is asked for, and none is kept."""
 
     name: str
-    document: Document
+    decoder: Decoder
     numbers: Sequence[int]
 
     def __len__(self) -> int:
@@ -66,14 +85,14 @@ class Pages(Sequence[Image.Image]):
     @overload
     def __getitem__(self, index: int) -> Image.Image: ...
     @overload
-    def __getitem__(self, index: slice) -> Pages: ...
-    def __getitem__(self, index: int | slice) -> Image.Image | Pages:
+    def __getitem__(self, index: slice) -> Document: ...
+    def __getitem__(self, index: int | slice) -> Image.Image | Document:
         if isinstance(index, slice):
             return replace(self, numbers=self.numbers[index])
         return next(iter(replace(self, numbers=[self.numbers[index]])))
 
     def __iter__(self) -> Iterator[Image.Image]:
-        pages = self.document.read(self.numbers)
+        pages = self.decoder.read(self.numbers)
         for number in self.numbers:
             with naming(self._page_name(number)):
                 image = next(pages).to_image()
@@ -82,27 +101,27 @@ class Pages(Sequence[Image.Image]):
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'page')} of {self.name}>"
 
-    def pending(self, prefix: str) -> list[PendingPage]:
-        return [
-            PendingPage(prefix + self._page_name(number), self.document.size, partial(self._load, number))
-            for number in self.numbers
-        ]
-
-    def _load(self, number: int) -> Page:
-        (page,) = self.document.read([number])
-        return page
+    def pages(self, prefix: str = "") -> list[Page]:
+        return [Page(prefix + self._page_name(number), self.decoder, number) for number in self.numbers]
 
     def _page_name(self, number: int) -> str:
-        return self.name if self.document.count == 1 else f"page {number} of {self.name}"
+        return self.name if self.decoder.count == 1 else f"page {number} of {self.name}"
 
 
-def open_pages(source: Any, settings: Settings, pages: Any = None, password: str | None = None) -> Pages:
+PageSource = Image.Image | Array | str | os.PathLike[str] | bytes | IO[bytes] | Mapping[str, Any] | Document
+Images = PageSource | Sequence[Any] | None  # one source, or lists of them
+PageNumbers = int | slice | Iterable[int] | None
+
+
+def open_document(
+    source: PageSource, settings: Settings, access: Access, pages: PageNumbers = None, password: str | None = None
+) -> Document:
     """Read a source's headers, and pick pages by a number, a slice or several numbers."""
-    if not isinstance(source, Pages):
-        name = source_name(source)
+    if not isinstance(source, Document):
+        name, source = source_name(source), access.confine(source)
         with naming(name):
-            document = _open_document(source, settings, password)
-        source = Pages(name, document, range(document.count))
+            decoder = _decoder(source, settings, password)
+        source = Document(name, decoder, range(decoder.count))
     if pages is None or isinstance(pages, slice):
         return source[pages or slice(None)]
     numbers = []
@@ -113,14 +132,14 @@ def open_pages(source: Any, settings: Settings, pages: Any = None, password: str
     return replace(source, numbers=numbers)
 
 
-def _open_document(source: Any, settings: Settings, password: str | None) -> Document:
+def _decoder(source: PageSource, settings: Settings, password: str | None) -> Decoder:
     if isinstance(source, (Image.Image, np.ndarray, torch.Tensor)):
         return InMemory(source, settings)
     file = find_file(source)
     with file.open() as stream:
         head = stream.read(1024)
     if not head:
-        raise ValueError("is empty (0 bytes); save or download it again")
+        raise BadValue("is empty (0 bytes); save or download it again")
     if not head.startswith(b"%PDF-"):
         try:
             return Raster(file, orient=settings.do_exif_transpose)
@@ -130,27 +149,27 @@ def _open_document(source: Any, settings: Settings, password: str | None) -> Doc
     return Pdf(file, settings.size, password)
 
 
-def open_rows(rows: Sequence[Sequence[Any]], settings: Settings) -> list[list[PendingPage]]:
+def open_rows(rows: Sequence[Sequence[PageSource]], settings: Settings, access: Access) -> list[list[Page]]:
     """Each row's pages. A source that serves several rows is opened once, and they get the very same pages."""
-    opened: dict[object, list[PendingPage]] = {}
+    opened: dict[object, list[Page]] = {}
     result = []
     for index, sources in enumerate(rows):
-        pages: list[PendingPage] = []
+        pages: list[Page] = []
         with naming(f"row {index}"):
             check_row_pages(len(sources))
             for source in sources:
                 key = source if isinstance(source, str) else id(source)
                 if key not in opened:
-                    opened[key] = open_pages(source, settings).pending(f"row {index}: ")
+                    opened[key] = open_document(source, settings, access).pages(f"row {index}: ")
                 pages += opened[key]
                 check_row_pages(len(pages))
         result.append(pages)
     return result
 
 
-def as_list(images: Any) -> list[Any] | None:
-    """The members of a list, a batched array or a `Pages`, none of them decoded. None for a single source."""
-    if isinstance(images, Pages):
+def as_list(images: Images) -> list[Any] | None:
+    """The members of a list, a batched array or a `Document`, none of them decoded. None for a single source."""
+    if isinstance(images, Document):
         return [images[index : index + 1] for index in range(len(images))]
     if isinstance(images, (list, tuple)):
         return list(images)
@@ -159,9 +178,9 @@ def as_list(images: Any) -> list[Any] | None:
     return None
 
 
-def flatten(images: Any) -> list[Any]:
+def flatten(images: Images) -> list[Any]:
     """The sources in any nesting of lists. None has none."""
-    members = None if isinstance(images, Pages) else as_list(images)
+    members = None if isinstance(images, Document) else as_list(images)
     if members is None:
         return [] if images is None else [images]
     return [source for member in members for source in ([None] if member is None else flatten(member))]

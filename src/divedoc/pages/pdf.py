@@ -10,9 +10,10 @@ from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any
 
+from ..errors import BadValue
 from ..limits import check_aspect_ratio
-from .bitmap import Page
 from ..settings import Size
+from .bitmap import Bitmap
 from .sources import File
 
 TAIL_BYTES = 2**20  # Some programs pad a PDF after its end mark.
@@ -24,7 +25,7 @@ def _pdfium() -> tuple[Any, Any]:
     try:
         import pypdfium2
     except ImportError:
-        raise ValueError("is a PDF, which needs pypdfium2: pip install pypdfium2") from None
+        raise BadValue("is a PDF, which needs pypdfium2: pip install pypdfium2") from None
     # The lock is kept on the library, since one process may hold several copies of this module.
     fresh = threading.RLock()
     lock = vars(pypdfium2).setdefault("_divedoc_lock", fresh)
@@ -39,7 +40,7 @@ def _check_complete(file: File) -> None:
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - TAIL_BYTES))
         _, end_mark, after = stream.read().rpartition(b"%%EOF")
     if not end_mark or b" obj" in after:
-        raise ValueError("is a truncated or damaged PDF (its end mark is missing); save or download it again")
+        raise BadValue("is a truncated or damaged PDF (its end mark is missing); save or download it again")
 
 
 class Pdf:
@@ -52,10 +53,10 @@ class Pdf:
             self.count = len(document)
         self.size = (2 * canvas[0], 2 * canvas[1])  # A long, thin page is rendered with no more pixels than this.
 
-    def read(self, numbers: Iterable[int]) -> Iterator[Page]:
+    def read(self, numbers: Iterable[int]) -> Iterator[Bitmap]:
         return map(self._render, numbers)
 
-    def _render(self, number: int) -> Page:
+    def _render(self, number: int) -> Bitmap:
         with self._open() as document:
             document.init_forms()  # or filled-in fields stay blank
             with closing(document[number]) as page:
@@ -65,7 +66,7 @@ class Pdf:
                 scale = min(min(self.canvas) / min(width, height), math.sqrt(math.prod(self.size) / (width * height)))
                 with closing(page.render(scale=scale * (1 - 1e-9), rev_byteorder=True)) as bitmap:
                     image = bitmap.to_pil()
-                    return Page(image.convert("RGB") if image.readonly else image)
+                    return Bitmap(image.convert("RGB") if image.readonly else image)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -75,6 +76,6 @@ class Pdf:
                 yield document
         except pdfium.PdfiumError as error:
             if getattr(error, "err_code", None) != pdfium.raw.FPDF_ERR_PASSWORD:
-                raise ValueError(f"is a truncated or damaged PDF ({error}); save or download it again") from None
+                raise BadValue(f"is a truncated or damaged PDF ({error}); save or download it again") from None
             cause = "is password-protected" if self.password is None else "does not open with that password"
-            raise ValueError(f"{cause}; open it with load_pages(source, password=...)") from None
+            raise BadValue(f"{cause}; open it with load_pages(source, password=...)") from None

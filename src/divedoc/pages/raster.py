@@ -12,10 +12,12 @@ from typing import Any, BinaryIO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from ..errors import BadValue
 from ..limits import MAX_PAGE_PIXELS
-from .bitmap import Page, decode, normalise, square_size
 from ..settings import Size
+from .bitmap import Bitmap
 from .sources import File
+from .upright import decode, normalise, square_size
 
 HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 THUMBNAIL_OR_MASK = 0b101  # bits of a TIFF frame's NewSubfileType
@@ -34,7 +36,7 @@ class Raster:
         self.count = len(sizes)
         self.size = max(sizes.values(), key=math.prod)
 
-    def read(self, numbers: Iterable[int]) -> Iterator[Page]:
+    def read(self, numbers: Iterable[int]) -> Iterator[Bitmap]:
         with self.file.open() as stream:
             with _readable():
                 image = _open(stream)
@@ -45,17 +47,17 @@ class Raster:
                 yield read_image(image, orient=self.orient)
 
 
-def read_image(image: Image.Image, *, orient: bool) -> Page:
+def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
     """The page in the frame that an image stands on."""
     square_size(image)  # refuses it before it is decoded
     # Pillow decodes at first use, and two threads that do so to one image corrupt it.
     key = os.getpid(), id(image)
     try:
         with _decoding.setdefault(key, threading.Lock()), _readable():
-            turn = decode(image, orient=orient)
+            transpose = decode(image, orient=orient)
     finally:
         _decoding.pop(key, None)
-    return normalise(image, turn)
+    return normalise(image, transpose)
 
 
 def _open(stream: BinaryIO) -> Image.Image:
@@ -101,17 +103,15 @@ def _readable() -> Iterator[None]:
     except MemoryError:
         raise
     except ImportError as error:
-        raise ValueError(str(error)) from None
+        raise BadValue(str(error)) from None
     except Image.DecompressionBombError as error:
-        raise ValueError(
+        raise BadValue(
             f"is over the limit of {MAX_PAGE_PIXELS // 10**6} megapixels a page, or Pillow's own ({error}); "
             "scale it down"
         ) from None
     except UnidentifiedImageError:
-        raise ValueError(
-            "is not an image or a PDF, or is truncated in its header; save it as PNG, JPEG or PDF"
-        ) from None
+        raise BadValue("is not an image or a PDF, or is truncated in its header; save it as PNG, JPEG or PDF") from None
     except Exception as error:  # Decoders raise OSError, SyntaxError, EOFError, struct.error and more.
-        raise ValueError(
+        raise BadValue(
             f"is truncated or damaged, or was closed before it was read ({error}); save or open it again"
         ) from error

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from urllib.parse import quote
 from urllib.request import Request, urlopen
 
+from ..errors import BadType, BadValue, MissingFile
 from ..limits import DOWNLOAD_SECONDS, MAX_DOWNLOAD_BYTES
 
 
@@ -29,12 +30,12 @@ class File:
         try:
             return self.content.open("rb")
         except (FileNotFoundError, NotADirectoryError):
-            raise FileNotFoundError("does not exist; check the path and the folder that it is relative to") from None
+            raise MissingFile("does not exist; check the path and the folder that it is relative to") from None
         except OSError as error:
-            raise ValueError(f"cannot be opened ({error.strerror}); pass a readable image or PDF file") from None
+            raise BadValue(f"cannot be opened ({error.strerror}); pass a readable image or PDF file") from None
 
 
-def is_url(source: Any) -> bool:
+def is_url(source: object) -> bool:
     return isinstance(source, str) and source[:8].lower().startswith(("http://", "https://", "data:"))
 
 
@@ -61,7 +62,7 @@ def unwrap(source: Any) -> Any:
     return source
 
 
-def find_file(source: Any) -> File:
+def find_file(source: object) -> File:
     source = unwrap(source)
     if is_url(source):
         return File(_download(source))
@@ -70,10 +71,10 @@ def find_file(source: Any) -> File:
     if isinstance(source, (bytes, bytearray, memoryview)):
         return File(bytes(source))
     if isinstance(source, io.TextIOBase):
-        raise TypeError("is open in text mode; open it with 'rb'")
+        raise BadType("is open in text mode; open it with 'rb'")
     if hasattr(source, "read"):
         return File(_read_whole(source))
-    raise TypeError(
+    raise BadType(
         f"is of type {type(source).__name__}; a page is a PIL image, an array, a path, a URL, bytes, an open file, "
         "or a dict with 'bytes' or 'path'"
     )
@@ -81,7 +82,7 @@ def find_file(source: Any) -> File:
 
 def _read_whole(file: Any) -> bytes:
     if getattr(file, "closed", False):
-        raise ValueError("is closed; pass it while it is open, or pass its path")
+        raise BadValue("is closed; pass it while it is open, or pass its path")
     if not getattr(file, "seekable", bool)():
         return file.read()
     position = file.tell()
@@ -112,7 +113,5 @@ def _download(url: str) -> bytes:
                 raise ValueError("the download was cut short")
     except (OSError, HTTPException, ValueError) as error:
         cause = "the address is malformed" if isinstance(error, InvalidURL) else error  # That one quotes it.
-        raise ValueError(
-            f"could not be fetched ({cause}); check the address, or download it and pass the file"
-        ) from None
+        raise BadValue(f"could not be fetched ({cause}); check the address, or download it and pass the file") from None
     return content.getvalue()

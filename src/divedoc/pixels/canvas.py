@@ -1,161 +1,133 @@
-"""Draw pages into one batch: allocate it, share out the work, and turn bytes into the model's numbers."""
+"""Draw pages into one batch: allocate it, share out the work, and send it where it is wanted."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cache
+from importlib.util import find_spec
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from .plan import plan_page
-from ..limits import MAX_PAGE_PIXELS, naming
-from ..pages.bitmap import Page, PendingPage, Turn
-from .strips import run as run_with_pillow
+from ..errors import naming, one_line
+from ..limits import MAX_PAGE_PIXELS
+from ..pages.bitmap import Bitmap
+from ..pages.documents import Page
 from ..settings import Settings
 from ..threads import for_each
-from .tiles import can_run
-from .tiles import run as run_with_kernels
+from .plan import FILTER_RADII, Plan, Reduce, plan_page
+from .strips import run as run_with_pillow
+from .values import allocate, bits, finish, to_channels_last, value_table
 
-DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
-BITS = {1: np.uint8, 2: np.uint16, 4: np.uint32}  # The kernels move bit patterns, whatever number they stand for.
-CPU = torch.device("cpu")
 THREAD_PIXELS = 250_000  # Less than this is done before a second thread has started.
 
-
-def parse_dtype(dtype: Any) -> torch.dtype:
-    """A torch type, from itself, its name or NumPy's."""
-    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
-    if name not in DTYPES:
-        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
-    return DTYPES[name]
+BackEnd = Callable[[Bitmap, Plan, np.ndarray, Sequence[np.ndarray], int], None]
 
 
-def value_table(settings: Settings, dtype: torch.dtype, *, was_unit: bool = False) -> torch.Tensor:
-    """What each byte becomes in each channel, (3, 256), with the roundings of the training pipeline."""
-    values = np.tile(np.arange(256, dtype=np.float64), (3, 1))
-    if dtype != torch.uint8:
-        factor = settings.rescale_factor if settings.do_rescale else 1 / 255 if was_unit else 1
-        values = (values * factor).astype(np.float32)
-        if settings.do_normalize:
-            mean, deviation = np.array([settings.image_mean, settings.image_std], np.float32)[:, :, None]
-            values = (values - mean) / deviation
-    return torch.from_numpy(values).to(dtype)
+class Job(NamedTuple):
+    """A page and its place on the canvas. It is drawn once, however many slots of the batch it stands in."""
 
-
-def finish(pixels: torch.Tensor, settings: Settings, dtype: torch.dtype, *, was_unit: bool = False) -> torch.Tensor:
-    """Look uint8 pages up in the table, on their own device. No arithmetic runs there, so none can round otherwise."""
-    axis = -3 if settings.data_format == "channels_first" else -1
-    if pixels.dtype != torch.uint8 or pixels.ndim < 3 or pixels.shape[axis] != 3:
-        raise ValueError(
-            f"expected the {settings.data_format} pixel_values of a call with dtype='uint8', "
-            f"not {pixels.dtype} of shape {tuple(pixels.shape)}"
-        )
-    table = value_table(settings, dtype, was_unit=was_unit).to(pixels.device)
-    pages = pixels.reshape(-1, *pixels.shape[-3:])
-    result = _allocate(pages.shape, dtype, pages.device)
-    for page, target in zip(pages, result, strict=True):
-        for values, plane, into in zip(table, page.unbind(axis), target.unbind(axis), strict=True):
-            into.copy_(values.index_select(0, plane.flatten().int()).view(plane.shape))
-    return result.view(pixels.shape)
+    page: Page
+    placement: tuple[float, float] | None
 
 
 def draw(
-    pages: Sequence[PendingPage | None], settings: Settings, dtype: torch.dtype, device: torch.device | None = None
+    pages: Sequence[Page | None], settings: Settings, dtype: torch.dtype, device: torch.device | None = None
 ) -> torch.Tensor | list[torch.Tensor]:
-    """The pages' tensors: one batch, or a list where `do_pad` is off. None is a blank page."""
+    """The pages' tensors: one batch, or a list where they differ in size or in scale. None is a blank page."""
     remote = device is not None and device.type != "cpu"
     drawn_as = torch.uint8 if remote else dtype  # Bytes are a quarter of the traffic on the bus.
-    batch = None
-    if settings.do_pad:
-        shape = (len(pages), 3, settings.size[1], settings.size[0])
-        batch = _allocate(shape, drawn_as, pinned=device is not None and device.type == "cuda")
-    canvases: dict[int, torch.Tensor] = {} if batch is None else dict(enumerate(batch))
-    units = _draw_pages(pages, settings, drawn_as, canvases)
-
-    def deliver(pixels: torch.Tensor, was_unit: bool) -> torch.Tensor:
-        if settings.data_format == "channels_last":
-            pixels = _channels_last(pixels)
-        pixels = pixels.to(device) if remote else pixels
-        return pixels if drawn_as == dtype else finish(pixels, settings, dtype, was_unit=was_unit)
-
-    if batch is not None and (not remote or len(set(units)) == 1):
-        return deliver(batch, any(units))
-    return [deliver(canvases[slot], was_unit) for slot, was_unit in enumerate(units)]
-
-
-def _allocate(
-    shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU, *, pinned: bool = False
-) -> torch.Tensor:
-    if pinned or device != CPU or not math.prod(shape):
-        return torch.empty(shape, dtype=dtype, device=device, pin_memory=pinned)
-    # NumPy asks for huge pages and torch does not, which makes the first write ten times quicker.
-    return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)
-
-
-def _bits(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.view(torch.uint8).numpy().view(BITS[tensor.element_size()])
-
-
-def _channels_last(pixels: torch.Tensor) -> torch.Tensor:
-    # Copied by NumPy: torch's own threads hang in a forked process once its parent has used them.
-    result = _allocate(pixels.movedim(-3, -1).shape, pixels.dtype)
-    for channel in range(3):
-        _bits(result)[..., channel] = _bits(pixels)[..., channel, :, :]
-    return result
-
-
-def _draw_pages(
-    pages: Sequence[PendingPage | None], settings: Settings, dtype: torch.dtype, canvases: dict[int, torch.Tensor]
-) -> list[bool]:
-    """Fill `canvases`, adding those that are missing. Returns whether each page came as floats in 0..1."""
-    units = [False] * len(pages)
-    usual_table = _bits(value_table(settings, dtype))
-    # A page that stands in several slots is drawn once, unless each slot places it at random.
-    jobs: dict[tuple[PendingPage, Any], list[int]] = {}
-    for slot, pending in enumerate(pages):
-        if pending is None:
-            _bits(canvases[slot])[:] = usual_table[:, :1, None]
+    canvases = Canvases(len(pages), settings, drawn_as, pinned=device is not None and device.type == "cuda")
+    slots_of: dict[Job, list[int]] = {}
+    for slot, page in enumerate(pages):
+        if page is None:
+            canvases.blank(slot)
         else:
-            luck = tuple(np.random.random(2)) if settings.random_padding else None
-            jobs.setdefault((pending, luck), []).append(slot)
-    side_by_side, threads_each = _share_threads(jobs, settings)
+            placement = (np.random.random(), np.random.random()) if settings.random_padding else None
+            slots_of.setdefault(Job(page, placement), []).append(slot)
+    side_by_side, threads_each = _share_threads(slots_of, settings)
+    for_each(slots_of, lambda job: canvases.draw(job, slots_of[job], threads_each), side_by_side)
 
-    def draw_one(job: tuple[PendingPage, Any]) -> None:
-        (pending, luck), slots = job, jobs[job]
-        with naming(pending.name):
-            page = pending.load()
-            plan = plan_page(page.size, settings, luck)
-        table = _bits(value_table(settings, dtype, was_unit=True)) if page.was_unit else usual_table
+    def deliver(pixels: torch.Tensor, settings: Settings) -> torch.Tensor:
+        if settings.data_format == "channels_last":
+            pixels = to_channels_last(pixels)
+        pixels = pixels.to(device) if remote else pixels
+        return pixels if drawn_as == dtype else finish(pixels, settings, dtype)
+
+    if canvases.batch is not None and (not remote or len(set(canvases.scales)) == 1):
+        return deliver(canvases.batch, canvases.scales[0])
+    return [deliver(canvases.tensors[slot], scale) for slot, scale in enumerate(canvases.scales)]
+
+
+class Canvases:
+    """A tensor for each slot: views of one batch with `do_pad`, and otherwise each as large as its page."""
+
+    def __init__(self, count: int, settings: Settings, dtype: torch.dtype, *, pinned: bool) -> None:
+        width, height = settings.size
+        self.settings, self.dtype = settings, dtype
+        self.batch = allocate((count, 3, height, width), dtype, pinned=pinned) if settings.do_pad else None
+        self.tensors = {} if self.batch is None else dict(enumerate(self.batch))
+        self.scales = [settings] * count  # the settings by which each slot's bytes become numbers
+
+    def blank(self, slot: int) -> None:
+        bits(self.tensors[slot])[:] = bits(value_table(self.settings, self.dtype))[:, :1, None]
+
+    def draw(self, job: Job, slots: Sequence[int], threads: int) -> None:
+        bitmap, scale = job.page.decode(), self.settings
+        with naming(job.page.name):
+            plan = plan_page(bitmap.size, self.settings, job.placement)
+        if bitmap.from_fractions and not scale.do_rescale:
+            scale = replace(scale, do_rescale=True, rescale_factor=1 / 255)
         for slot in slots:
-            units[slot] = page.was_unit
-            if not settings.do_pad:
-                canvases[slot] = _allocate((3, plan.canvas[1], plan.canvas[0]), dtype)
-        if plan.rotate:
-            page = _quarter_turned(page)
-        targets = [_bits(canvases[slot]) for slot in slots]
-        (run_with_kernels if can_run(plan) else run_with_pillow)(page, plan, table, targets, threads_each)
-        top, bottom = plan.corner[1], plan.corner[1] + plan.size[1]
-        if plan.size[1] < plan.canvas[1]:
-            margins = [margin for target in targets for margin in (target[:, :top], target[:, bottom:])]
-            for_each(margins, lambda margin: np.copyto(margin, table[:, :1, None]), threads_each)
-
-    for_each(jobs, draw_one, side_by_side)
-    return units
+            self.scales[slot] = scale
+            if self.batch is None:
+                self.tensors[slot] = allocate((3, plan.canvas[1], plan.canvas[0]), self.dtype)
+        table = bits(value_table(scale, self.dtype))
+        targets = [bits(self.tensors[slot]) for slot in slots]
+        _back_end(plan)(bitmap.turned_clockwise() if plan.rotate else bitmap, plan, table, targets, threads)
+        _fill_margins(plan, table, targets, threads)
 
 
-def _quarter_turned(page: Page) -> Page:
-    return replace(page, image=page.image if page.turn is None else page.to_image(), turn=Turn.ROTATE_270)
+@cache
+def numba_back_end() -> BackEnd | None:
+    """Loaded at first use, since that compiles the kernels or reads their cache."""
+    try:
+        from .tiles import run
+    except Exception as error:  # Besides an ImportError, a later Numba may fail to compile them.
+        if find_spec("numba"):
+            warnings.warn(
+                f"Numba is installed but cannot be used ({one_line(error)[:300]}); "
+                "pages get the same bits from Pillow, several times more slowly",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return None
+    return run
 
 
-def _share_threads(jobs: Mapping[tuple[PendingPage, Any], Any], settings: Settings) -> tuple[int, int]:
+def _back_end(plan: Plan) -> BackEnd:
+    has_kernels = all(isinstance(step, Reduce) or step.resample in FILTER_RADII for step in plan.steps)
+    return (has_kernels and numba_back_end()) or run_with_pillow
+
+
+def _fill_margins(plan: Plan, table: np.ndarray, targets: Sequence[np.ndarray], threads: int) -> None:
+    """Above and below the page. The back ends fill those beside it."""
+    top, bottom = plan.corner[1], plan.corner[1] + plan.size[1]
+    if plan.size[1] < plan.canvas[1]:
+        margins = [margin for target in targets for margin in (target[:, :top], target[:, bottom:])]
+        for_each(margins, lambda margin: np.copyto(margin, table[:, :1, None]), threads)
+
+
+def _share_threads(jobs: Collection[Job], settings: Settings) -> tuple[int, int]:
     """How many pages to work on at once, and with how many threads each.
 
     Decoding a file takes one thread, so pages go side by side, as far as they fit the memory of one largest page.
     """
-    sizes = [settings.size, *(pending.size for pending, _ in jobs)]
+    sizes = [settings.size, *(job.page.decoder.size for job in jobs)]
     # A long, thin page counts by what it swells to when its short edge is scaled up.
     swollen = [min(settings.size) ** 2 * max(size) // max(min(size), 1) // 2 for size in sizes]
     largest = max(*map(math.prod, sizes), *swollen)

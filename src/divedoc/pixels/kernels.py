@@ -5,8 +5,8 @@ compute on the padding too, and nothing reads the result. Numba refreshes its ca
 so the two vector primitives live here as well.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,9 +28,12 @@ _BYTE, _INT = ir.IntType(8), ir.IntType(32)
 _TILE = "uint8[:, :, ::1]"
 _FILTER = "int64[::1], int32[:, ::1]"
 
+Function = TypeVar("Function")
+Intrinsic = tuple[object, Callable[..., None]]  # a signature, and what emits its code
 
-def _kernel(*signatures: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def compile_(function: Callable[..., Any]) -> Callable[..., Any]:
+
+def _kernel(*signatures: str) -> Callable[[Function], Function]:
+    def compile_(function: Function) -> Function:
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         try:
             return njit(list(signatures), cache=True, **options)(function)
@@ -40,20 +43,20 @@ def _kernel(*signatures: str) -> Callable[[Callable[..., Any]], Callable[..., An
     return compile_
 
 
-def _at(builder: Any, kind: Any, address: Any, stride: Any, index: Any) -> Any:
+def _at(builder: ir.IRBuilder, kind: ir.Type, address: ir.Value, stride: ir.Value, index: ir.Value) -> ir.Value:
     """A pointer to the `kind` at `address + stride * index`."""
     return builder.inttoptr(builder.add(address, builder.mul(stride, index)), kind.as_pointer())
 
 
 @intrinsic
-def _blend(_typing: Any, source: Any, pitch: Any, weights: Any, taps: Any, target: Any) -> Any:
+def _blend(_typing: object, source: int, pitch: int, weights: int, taps: int, target: int) -> Intrinsic:
     """Write the weighted sum of `taps` vectors of bytes, `pitch` apart, rounded and clipped to bytes."""
 
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+    def emit(_context: object, builder: ir.IRBuilder, _signature: object, arguments: Sequence[ir.Value]) -> None:
         source, pitch, weights, taps, target = arguments
         pixels, sums = ir.VectorType(_BYTE, LANES), ir.VectorType(_INT, LANES)
 
-        def every(value: int) -> Any:
+        def every(value: int) -> ir.Value:
             return sums([value] * LANES)
 
         total = cgutils.alloca_once(builder, sums)
@@ -72,10 +75,10 @@ def _blend(_typing: Any, source: Any, pitch: Any, weights: Any, taps: Any, targe
 
 
 @intrinsic
-def _transpose(_typing: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
+def _transpose(_typing: object, source: int, source_pitch: int, target: int, target_pitch: int) -> Intrinsic:
     """Transpose a square of 16x16 bytes: four perfect shuffles of its rows."""
 
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+    def emit(_context: object, builder: ir.IRBuilder, _signature: object, arguments: Sequence[ir.Value]) -> None:
         source, source_pitch, target, target_pitch = arguments
         line, half = ir.VectorType(_BYTE, BLOCK), BLOCK // 2
         zips = [
@@ -108,7 +111,7 @@ def count_taps(length: int, count: int, scale: float, radius: float) -> int:
 
 
 @_kernel(f"void(int64, float64, float64, {_FILTER}, float64[::1])")
-def weigh(length: int, scale: float, radius: float, firsts: Any, weights: Any, curve: Any) -> None:
+def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights: np.ndarray, curve: np.ndarray) -> None:
     """Fill in each output pixel's first input pixel and its fixed-point weights. Radius 1 is bilinear, 2 bicubic.
 
     The order of the floating-point operations is Pillow's: another order rounds some weights otherwise.
@@ -136,7 +139,7 @@ def weigh(length: int, scale: float, radius: float, firsts: Any, weights: Any, c
 
 
 @_kernel(f"int64(uint32[:, ::1], {_TILE})")
-def split(packed: Any, tile: Any) -> int:
+def split(packed: np.ndarray, tile: np.ndarray) -> int:
     """Unpack RGBX pixels into planes. Returns how many it filled: one serves where all the pixels are grey."""
     height, width = packed.shape
     for y in range(height):
@@ -159,7 +162,7 @@ def split(packed: Any, tile: Any) -> int:
 
 
 @_kernel(f"void({_TILE}, {_TILE}, int64, {_FILTER})")
-def down(source: Any, target: Any, top: int, firsts: Any, weights: Any) -> None:
+def down(source: np.ndarray, target: np.ndarray, top: int, firsts: np.ndarray, weights: np.ndarray) -> None:
     """A vertical pass. `source` begins at row `top` of its image."""
     planes, rows, pitch = source.shape
     count, taps = weights.shape
@@ -172,7 +175,9 @@ def down(source: Any, target: Any, top: int, firsts: Any, weights: Any) -> None:
 
 
 @_kernel(f"void({_TILE}, {_TILE}, uint8[::1], {_FILTER})")
-def across(source: Any, target: Any, scratch: Any, firsts: Any, weights: Any) -> None:
+def across(
+    source: np.ndarray, target: np.ndarray, scratch: np.ndarray, firsts: np.ndarray, weights: np.ndarray
+) -> None:
     """A horizontal pass. It stands LANES rows on end in `scratch`, so that a vector holds one column of them."""
     planes, rows, pitch = source.shape
     target_pitch = target.shape[2]
@@ -194,7 +199,9 @@ def across(source: Any, target: Any, scratch: Any, firsts: Any, weights: Any) ->
 
 
 @_kernel(f"void({_TILE}, {_TILE}, uint32[::1], uint32[::1], int64, int64, int64)")
-def reduce(source: Any, target: Any, sums: Any, blocks: Any, height: int, across: int, down: int) -> None:
+def reduce(
+    source: np.ndarray, target: np.ndarray, sums: np.ndarray, blocks: np.ndarray, height: int, across: int, down: int
+) -> None:
     """Average blocks of `across` x `down` pixels. The blocks at the right and bottom edges may be smaller."""
     width = len(sums)
     for plane in range(source.shape[0]):
@@ -219,7 +226,9 @@ def reduce(source: Any, target: Any, sums: Any, blocks: Any, height: int, across
 
 
 @_kernel(*(f"void({_TILE}, uint{n}[:, ::1], uint{n}[:, :, ::1], int64, int64, int64, int64)" for n in (8, 16, 32)))
-def paint(tile: Any, table: Any, canvas: Any, left: int, top: int, width: int, height: int) -> None:
+def paint(
+    tile: np.ndarray, table: np.ndarray, canvas: np.ndarray, left: int, top: int, width: int, height: int
+) -> None:
     """Write whole canvas rows: the tile's pixels looked up in each channel's table, with black on either side."""
     alike = tile.shape[0] == 1
     for value in range(256):

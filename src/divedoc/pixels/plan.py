@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from ..errors import BadValue, naming
 from ..settings import Settings, Size
 
 ACROSS, DOWN = 0, 1
 REDUCING_GAP = 2.0
+FILTER_RADII: dict[int, int] = {Image.Resampling.BILINEAR: 1, Image.Resampling.BICUBIC: 2}  # those that have kernels
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Plan:
         return x * self.page[0], y * self.page[1]
 
 
-def plan_page(page: Size, settings: Settings, luck: tuple[float, float] | None = None) -> Plan:
-    """Lay a page out as Donut does. `luck`, two numbers from [0, 1), places it off centre.
+def plan_page(page: Size, settings: Settings, placement: tuple[float, float] | None = None) -> Plan:
+    """Lay a page out as Donut does. `placement`, two numbers from [0, 1), places it off centre.
 
     >>> plan = plan_page((1700, 2200), Settings())
     >>> [step.size for step in plan.steps], plan.corner
@@ -84,15 +85,19 @@ def plan_page(page: Size, settings: Settings, luck: tuple[float, float] | None =
         canvas = size
     spare_x, spare_y = canvas[0] - size[0], canvas[1] - size[1]
     if min(spare_x, spare_y) < 0:
-        raise ValueError(
+        raise BadValue(
             f"comes to {size[0]}x{size[1]} pixels, which does not fit the {canvas[0]}x{canvas[1]} canvas; "
             "turn do_resize and do_thumbnail on, or do_pad off"
         )
-    corner = (int(luck[0] * (spare_x + 1)), int(luck[1] * (spare_y + 1))) if luck else (spare_x // 2, spare_y // 2)
+    corner = (
+        (int(placement[0] * (spare_x + 1)), int(placement[1] * (spare_y + 1)))
+        if placement
+        else (spare_x // 2, spare_y // 2)
+    )
     return Plan(page, rotate, tuple(steps), size, corner, canvas)
 
 
-def region_plan(page_size: Any, frame: str, settings: Settings) -> Plan:
+def region_plan(page_size: Size, frame: str, settings: Settings) -> Plan:
     """The plan whose canvas is the frame of loc tokens: the page itself, or what the model sees."""
     if np.shape(page_size) != (2,) or not all(0 < edge < np.inf for edge in page_size):
         raise ValueError(f"page_size must be the upright page's (width, height), not {page_size!r}")
@@ -104,7 +109,8 @@ def region_plan(page_size: Any, frame: str, settings: Settings) -> Plan:
         raise ValueError(f"region_frame must be 'page' or 'canvas', not {frame!r}")
     if settings.random_padding:
         raise ValueError("with random_padding a page has no fixed place on the canvas; use region_frame='page'")
-    return plan_page(page, settings)
+    with naming(f"a page of {width:g}x{height:g}"):
+        return plan_page(page, settings)
 
 
 def _scale_shortest_edge(size: Size, edge: int) -> Size:

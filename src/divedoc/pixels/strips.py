@@ -12,22 +12,22 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from .plan import ACROSS, Pass, Plan, Reduce, Step
-from ..pages.bitmap import Page
+from ..pages.bitmap import Bitmap
 from ..threads import for_each, spans
+from .plan import ACROSS, Pass, Plan, Reduce, Step
 
 STRIP_PIXELS = 400_000
 NARROWEST_STRIP = 128  # Pillow works out a pass's weights again for every strip.
 MOST_COLOUR_PIXELS = 100_000_000  # Beyond this, channels go one by one, at a byte a pixel rather than four.
 
 
-def run(page: Page, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
+def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
     """Write the canvas rows that the page covers."""
-    page = _resized(page, plan.steps, threads)
+    bitmap = _resized(bitmap, plan.steps, threads)
     (left, top), (width, height) = plan.corner, plan.size
 
     def paint(span: tuple[int, int]) -> None:
-        planes = [np.asarray(plane).astype(np.intp) for plane in page.crop((0, span[0], width, span[1])).split()]
+        planes = [np.asarray(plane).astype(np.intp) for plane in bitmap.crop((0, span[0], width, span[1])).split()]
         rows = slice(top + span[0], top + span[1])
         for channel, values in enumerate(table):
             band = canvases[0][channel, rows]
@@ -41,27 +41,27 @@ def run(page: Page, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray
     for_each(spans(height, STRIP_PIXELS // 4 // width), paint, threads)
 
 
-def _resized(page: Page, steps: Sequence[Step], threads: int) -> Page:
-    def channel(index: int) -> Page:
-        return _resized(Page(page.image.getchannel(index), page.turn), steps, threads)
+def _resized(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Bitmap:
+    def channel(index: int) -> Bitmap:
+        return _resized(Bitmap(bitmap.image.getchannel(index), bitmap.transpose), steps, threads)
 
-    if page.image.mode == "RGB" and _is_grey(Page(page.image), threads):
+    if bitmap.image.mode == "RGB" and _is_grey(Bitmap(bitmap.image), threads):
         return channel(0)
-    if page.image.mode == "RGB" and any(math.prod(step.size) > MOST_COLOUR_PIXELS for step in steps):
-        return Page(Image.merge("RGB", [channel(index).image for index in range(3)]))
+    if bitmap.image.mode == "RGB" and any(math.prod(step.size) > MOST_COLOUR_PIXELS for step in steps):
+        return Bitmap(Image.merge("RGB", [channel(index).image for index in range(3)]))
     for group in _groups(steps):
-        page = Page(_run_in_strips(page, group, threads))
-    return page
+        bitmap = Bitmap(_run_in_strips(bitmap, group, threads))
+    return bitmap
 
 
-def _is_grey(page: Page, threads: int) -> bool:
-    width, height = page.size
+def _is_grey(bitmap: Bitmap, threads: int) -> bool:
+    width, height = bitmap.size
     tinted: list[int] = []
 
     def check(span: tuple[int, int]) -> None:
         if not tinted:
             packed = np.empty((span[1] - span[0], width), "<u4")
-            page.copy_rows(span[0], packed)
+            bitmap.copy_rows(span[0], packed)
             packed ^= packed >> 8
             if np.bitwise_or.reduce(packed, axis=None) & 0xFFFF:
                 tinted.append(span[0])
@@ -81,23 +81,23 @@ def _groups(steps: Sequence[Step]) -> list[list[Step]]:
     return groups
 
 
-def _run_in_strips(page: Page, steps: Sequence[Step], threads: int) -> Image.Image:
+def _run_in_strips(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Image.Image:
     first, last = steps[0], steps[-1]
     axis = 1 - (first.axis if isinstance(first, Pass) else ACROSS)  # the one that is cut into strips
     block = last.factor[axis] if isinstance(last, Reduce) else 1
     lines = max(NARROWEST_STRIP, STRIP_PIXELS // first.size[1 - axis])
-    result = Image.new(page.image.mode, last.size, None)
+    result = Image.new(bitmap.image.mode, last.size, None)
 
     def work(span: tuple[int, int]) -> None:
-        box, corner = [0, 0, *page.size], [0, 0]
+        box, corner = [0, 0, *bitmap.size], [0, 0]
         box[axis], box[axis + 2] = span
         corner[axis] = span[0] // block
-        strip = page.crop((box[0], box[1], box[2], box[3]))
+        strip = bitmap.crop((box[0], box[1], box[2], box[3]))
         for step in steps:
             strip = _apply(step, strip)
         result.paste(strip, (corner[0], corner[1]))
 
-    for_each(spans(page.size[axis], math.ceil(lines / block) * block), work, threads)
+    for_each(spans(bitmap.size[axis], math.ceil(lines / block) * block), work, threads)
     return result
 
 

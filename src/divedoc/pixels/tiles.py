@@ -1,46 +1,27 @@
-"""Run a plan with the Numba kernels. Each band of rows goes through all its steps while it is still in the cache."""
+"""Run a plan with the Numba  Each band of rows goes through all its steps while it is still in the cache."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
-from types import ModuleType
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image
 
-from .plan import ACROSS, Pass, Plan, Reduce, Step
-from ..pages.bitmap import Page
+from ..pages.bitmap import Bitmap
 from ..settings import Size
 from ..threads import share, spans
+from .kernels import BLOCK, LANES, across, count_taps, down, paint, reduce, split, weigh
+from .plan import ACROSS, FILTER_RADII, Pass, Plan, Reduce, Step
 
 TILE_PIXELS = 640_000  # of a tile at its largest step
 MOST_COLUMNS = 1_000_000  # in all threads' tiles together; each takes some 500 bytes
-RADII: dict[int, int] = {Image.Resampling.BILINEAR: 1, Image.Resampling.BICUBIC: 2}
 
 
-@cache
-def load_kernels() -> ModuleType | None:
-    """The kernels, loaded at first use, or None without Numba."""
-    try:
-        return import_module(".kernels_divedoc", __package__)
-    except ImportError:
-        return None
-
-
-def can_run(plan: Plan) -> bool:
-    return all(isinstance(step, Reduce) or step.resample in RADII for step in plan.steps) and bool(load_kernels())
-
-
-def run(page: Page, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
+def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
     """Write the canvas rows that the page covers."""
-    kernels: Any = load_kernels()
-    source: Page | np.ndarray = page
-    size, steps = page.size, plan.steps
+    source: Bitmap | np.ndarray = bitmap
+    size, steps = bitmap.size, plan.steps
     cut = next((index + 1 for index, step in enumerate(steps) if isinstance(step, Reduce)), 0)
     if cut:
         # Tiles that reached back through a reduction would overlap by hundreds of rows. Its result is small: keep it.
@@ -52,16 +33,16 @@ def run(page: Page, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray
             reduced[:, top:bottom] = tile[:, : bottom - top, :width]
             planes.add(len(tile))
 
-        _run_steps(kernels, source, size, steps[:cut], keep, threads)
+        _run_steps(source, size, steps[:cut], keep, threads)
         source, size, steps = reduced[: max(planes)], (width, height), steps[cut:]
 
-    def paint(tile: np.ndarray, top: int, bottom: int) -> None:
+    def deliver(tile: np.ndarray, top: int, bottom: int) -> None:
         rows = slice(plan.corner[1] + top, plan.corner[1] + bottom)
-        kernels.paint(tile, table, canvases[0], plan.corner[0], rows.start, plan.size[0], bottom - top)
+        paint(tile, table, canvases[0], plan.corner[0], rows.start, plan.size[0], bottom - top)
         for canvas in canvases[1:]:
             canvas[:, rows] = canvases[0][:, rows]
 
-    _run_steps(kernels, source, size, steps, paint, threads)
+    _run_steps(source, size, steps, deliver, threads)
 
 
 @dataclass(frozen=True)
@@ -70,17 +51,17 @@ class _Stage:
 
     step: Step
     input: Size
-    firsts: Any = None
-    weights: Any = None
+    firsts: np.ndarray = field(default_factory=lambda: np.empty(0))
+    weights: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @classmethod
-    def prepare(cls, kernels: Any, step: Step, size: Size) -> _Stage:
+    def prepare(cls, step: Step, size: Size) -> _Stage:
         if isinstance(step, Reduce):
             return cls(step, size)
-        length, count, radius = size[step.axis], step.size[step.axis], RADII[step.resample]
-        taps = kernels.count_taps(length, count, step.extent / count, radius)
+        length, count, radius = size[step.axis], step.size[step.axis], FILTER_RADII[step.resample]
+        taps = count_taps(length, count, step.extent / count, radius)
         firsts, weights = np.empty(count, np.int64), np.zeros((count, taps), np.int32)
-        kernels.weigh(length, step.extent / count, radius, firsts, weights, np.empty(taps))
+        weigh(length, step.extent / count, radius, firsts, weights, np.empty(taps))
         return cls(step, size, firsts, weights)
 
     def needs(self, top: int, bottom: int) -> tuple[int, int]:
@@ -95,8 +76,7 @@ class _Stage:
 class _Scratch:
     """One thread's buffers, reused from tile to tile: fresh memory would cost a page fault every 4 kB."""
 
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
+    def __init__(self) -> None:
         self.buffers: dict[object, np.ndarray] = {}
 
     def take(self, name: object, count: int) -> np.ndarray:
@@ -104,42 +84,41 @@ class _Scratch:
             self.buffers[name] = np.empty(count + count // 4, np.uint8)
         return self.buffers[name][:count]
 
-    def tile(self, turn: int, planes: int, rows: int, width: int) -> np.ndarray:
-        """Successive turns alternate between two buffers."""
+    def tile(self, step: int, planes: int, rows: int, width: int) -> np.ndarray:
+        """Successive steps alternate between two buffers."""
         # An odd number of vectors a row keeps a column's pixels from competing for one cache set.
-        shape = (planes, -(-rows // self.lanes) * self.lanes, (-(-width // self.lanes) | 1) * self.lanes)
-        return self.take(turn % 2, math.prod(shape)).reshape(shape)
+        shape = (planes, -(-rows // LANES) * LANES, (-(-width // LANES) | 1) * LANES)
+        return self.take(step % 2, math.prod(shape)).reshape(shape)
 
 
 def _run_steps(
-    kernels: Any,
-    source: Page | np.ndarray,
+    source: Bitmap | np.ndarray,
     size: Size,
     steps: Sequence[Step],
     deliver: Callable[[np.ndarray, int, int], None],
     threads: int,
 ) -> None:
     sizes = [size, *(step.size for step in steps)]
-    stages = [_Stage.prepare(kernels, step, before) for step, before in zip(steps, sizes, strict=False)]
+    stages = [_Stage.prepare(step, before) for step, before in zip(steps, sizes, strict=False)]
 
     def worker(bands: Iterator[tuple[int, int]]) -> None:
-        scratch = _Scratch(kernels.LANES)
+        scratch = _Scratch()
         for band in bands:
             rows = [band]
             for stage in reversed(stages):
                 rows.insert(0, stage.needs(*rows[0]))
-            tile = _read(kernels, source, *rows[0], scratch)
-            for turn, stage in enumerate(stages, 1):
-                step, (start, stop), (top, bottom) = stage.step, rows[turn - 1], rows[turn]
-                result = scratch.tile(turn, len(tile), bottom - top, step.size[0])
+            tile = _read(source, *rows[0], scratch)
+            for index, stage in enumerate(stages, 1):
+                step, (start, stop), (top, bottom) = stage.step, rows[index - 1], rows[index]
+                result = scratch.tile(index, len(tile), bottom - top, step.size[0])
                 if isinstance(step, Pass) and step.axis == ACROSS:
-                    columns = scratch.take("columns", (tile.shape[2] + kernels.BLOCK) * kernels.LANES)
-                    kernels.across(tile, result, columns, stage.firsts, stage.weights)
+                    columns = scratch.take("columns", (tile.shape[2] + BLOCK) * LANES)
+                    across(tile, result, columns, stage.firsts, stage.weights)
                 elif isinstance(step, Pass):
-                    kernels.down(tile, result, start, stage.firsts[top:bottom], stage.weights[top:bottom])
+                    down(tile, result, start, stage.firsts[top:bottom], stage.weights[top:bottom])
                 else:
                     sums, blocks = scratch.take("columns", 8 * stage.input[0]).view(np.uint32).reshape(2, -1)
-                    kernels.reduce(tile, result, sums, blocks, stop - start, *step.factor)
+                    reduce(tile, result, sums, blocks, stop - start, *step.factor)
                 tile = result
             deliver(tile, *band)
 
@@ -151,7 +130,7 @@ def _run_steps(
     share(spans(height, math.ceil(height / tiles)), worker, threads)
 
 
-def _read(kernels: Any, source: Page | np.ndarray, top: int, bottom: int, scratch: _Scratch) -> np.ndarray:
+def _read(source: Bitmap | np.ndarray, top: int, bottom: int, scratch: _Scratch) -> np.ndarray:
     rows = bottom - top
     if isinstance(source, np.ndarray):
         tile = scratch.tile(0, len(source), rows, source.shape[2])
@@ -165,4 +144,4 @@ def _read(kernels: Any, source: Page | np.ndarray, top: int, bottom: int, scratc
     packed = scratch.take("packed", rows * width * 4).view(np.uint32).reshape(rows, width)
     source.copy_rows(top, packed)
     tile = scratch.tile(0, 3, rows, width)
-    return tile[: kernels.split(packed, tile)]
+    return tile[: split(packed, tile)]

@@ -1,1 +1,0 @@
-"""Build, verify, compare and publish releases."""

@@ -1,23 +1,24 @@
 """Build a release: a flat Hub repo whose bytes depend only on the variant and the tokenizer."""
 
 import json
-import re
-import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+
+from transformers import PreTrainedTokenizerFast
 
 from ..embedded import embedded_tokenizer
-from ..image_processing import DIVEdocImageProcessor
-from ..hub.names import CONFIG, check_source
-from ..processing import DIVEdocProcessor
-from ..hub.repo import Repo
-from ..settings import VARIANTS
-from ..hub.save import write_files
-from ..tokens.tokenizer import read_tokenizer
+from ..files import DRAFT_SUFFIX, sha256
+from ..hub.flatten import STUB, hub_modules
+from ..hub.load import read_tokenizer
+from ..hub.names import CONFIG, UNFINISHED, VOCABULARY
 from ..hub.pins import IMAGE_SETTINGS, Pin, pinned_tokenizer
+from ..hub.repo import Repo
+from ..hub.save import own_config, write_processor
+from ..image_processing import DIVEdocImageProcessor
+from ..processing import DIVEdocProcessor
+from ..settings import VARIANTS
 from .card import GEMMA_NOTICE, has_gemma_vocabulary, is_untouched, model_card
-from .hub import Release, hub_step, resolve
-from .lock import CARD, LOCK, Lock, sha256
+from .lock import CARD, LOCK, Lock
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -26,13 +27,10 @@ def build_release(out: Path, variant: str = "frd", tokenizer: str | None = None,
     if variant not in VARIANTS:
         raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(VARIANTS)}")
     out = out.resolve()
-    _check_replaceable(out)
     processor = DIVEdocProcessor(DIVEdocImageProcessor(size=VARIANTS[variant]), load_tokenizer(tokenizer))
     # Named so as not to clash with a model repo's own licence and notice.
-    files = processor.files(lock=LOCK) | {
-        "modeling_stub.py": (PACKAGE / "modeling_stub.py").read_bytes(),
-        "LICENSE-divedoc.txt": (PACKAGE / "LICENSE").read_bytes(),
-    }
+    files = processor.files(lock=LOCK) | hub_modules(STUB)
+    files["LICENSE-divedoc.txt"] = (PACKAGE / "LICENSE").read_bytes()
     if has_gemma_vocabulary(processor):
         files["NOTICE-gemma.txt"] = GEMMA_NOTICE.encode()
     lock = Lock(
@@ -42,42 +40,40 @@ def build_release(out: Path, variant: str = "frd", tokenizer: str | None = None,
         fingerprints=json.loads(files[CONFIG])["fingerprints"],
     )
     files |= {LOCK: lock.to_bytes(), CARD: model_card(processor, variant, repo)}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as staging:  # so that a failure leaves `out` as it was
-        write_files(Path(staging), files)
-        out.mkdir(exist_ok=True)
-        for stale in out.iterdir():
-            if stale.is_file() and stale.name not in files:
-                stale.unlink()
-        for name in files:
-            Path(staging, name).replace(out / name)
+    write_processor(out, files, retire=_replaceable_files(out, files))
     return lock
 
 
-def load_tokenizer(source: str | None) -> Any:
+def load_tokenizer(source: str | None) -> PreTrainedTokenizerFast:
     if source is None:
         return pinned_tokenizer()
     if source == "embedded":
         return embedded_tokenizer()
-    if Path(source).is_dir():
-        return read_tokenizer(Repo(source))
-    check_source(source)
-    repo, _, commit = source.partition("@")
-    if not re.fullmatch("[0-9a-f]{40}", commit):
-        with hub_step(f"find the tokenizer {source}"):
-            commit = resolve(repo, commit)
-    return pinned_tokenizer(Pin(repo, commit))
+    repo = Repo.parse(source)
+    if repo.folder:
+        return read_tokenizer(repo)
+    repo.path(VOCABULARY)  # resolves a branch or a tag
+    return pinned_tokenizer(Pin(repo.source, str(repo.commit)))
 
 
-def _check_replaceable(out: Path) -> None:
-    """Only an empty folder, or an earlier build as it was left, may be written to."""
+def _replaceable_files(out: Path, files: Mapping[str, bytes]) -> list[str]:
+    """What the folder holds, all of which must be from an earlier build: as it was left, or where it was cut off."""
     if not out.exists():
-        return
+        return []
     if not out.is_dir():
         raise ValueError(f"{out} is a file; choose a new or empty folder")
-    lock = Release.open(str(out)).lock()
-    for path in sorted(out.iterdir()):
-        if lock and (path.name in (LOCK, "__pycache__") or (path.name == CARD and is_untouched(path.read_bytes()))):
-            continue
-        if not lock or not path.is_file() or lock.files.get(path.name) != sha256(path.read_bytes()):
+    lock, cut_off = Lock.of(Repo(out)), UNFINISHED in own_config(out)
+
+    def is_built(path: Path) -> bool:
+        if path.suffix == DRAFT_SUFFIX or (cut_off and path.name in files) or (lock and path.name == LOCK):
+            return True
+        if not lock or not path.is_file():
+            return False
+        content = path.read_bytes()
+        return is_untouched(content) if path.name == CARD else lock.files.get(path.name) == sha256(content)
+
+    paths = [path for path in sorted(out.iterdir()) if path.name != "__pycache__"]
+    for path in paths:
+        if not is_built(path):
             raise ValueError(f"{out} holds {path.name}, which is not as a build left it; choose a new or empty folder")
+    return [path.name for path in paths]

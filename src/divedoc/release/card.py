@@ -1,8 +1,8 @@
 """The texts that go with a release: its model card, and the notice that Gemma's terms require."""
 
-from ..processing import DIVEdocProcessor
+from ..files import sha256
 from ..hub.pins import IMAGE_SETTINGS
-from .lock import sha256
+from ..processing import DIVEdocProcessor
 
 GEMMA_NOTICE = """\
 The vocabulary in tokenizer.json is Gemma's.

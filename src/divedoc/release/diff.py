@@ -4,14 +4,16 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..hub.names import CONFIG, TOKENIZER_CONFIG, is_processor_file
-from .hub import Release
-from .lock import changed_behaviour, sha256
+from ..files import sha256
+from ..hub.names import CONFIG, TOKENIZER_CONFIG
+from ..hub.repo import Repo
+from .contents import loaded_files
+from .lock import Lock, changed_behaviour
 
 
 def diff_releases(a: str, b: str) -> list[str]:
     (old_files, old_settings, old_prints), (new_files, new_settings, new_prints) = (
-        _describe(Release.open(x)) for x in (a, b)
+        _describe(Repo.parse(x)) for x in (a, b)
     )
     lines = [
         f"file {name}: {'added' if name not in old_files else 'removed' if name not in new_files else 'changed'}"
@@ -28,14 +30,13 @@ def diff_releases(a: str, b: str) -> list[str]:
     return [*lines, "behaviour is the same"] if lines else ["the releases are identical"]
 
 
-def _describe(release: Release) -> tuple[dict[str, str], dict[str, Any], Any]:
+def _describe(release: Repo) -> tuple[dict[str, str], dict[str, Any], dict[str, dict[str, str]] | None]:
     """Hashes of the files as they are, rather than as the lock says; the settings; the fingerprints."""
-    lock = release.lock()
-    names = [name for name in release.names if is_processor_file(name) or (lock and name in lock.files)]
-    config, tokenizer = (json.loads(release.path(name).read_bytes()) for name in (CONFIG, TOKENIZER_CONFIG))
+    config, tokenizer, lock = release.json(CONFIG), release.json(TOKENIZER_CONFIG), Lock.of(release)
+    locked = {name: path.read_bytes() for name in (lock.files if lock else ()) if (path := release.find(name))}
     fingerprints = config.pop("fingerprints", None)
     return (
-        {name: sha256(release.path(name).read_bytes()) for name in names},
+        {name: sha256(content) for name, content in (loaded_files(release) | locked).items()},
         _flat(config | {"tokenizer": tokenizer}),
         fingerprints,
     )

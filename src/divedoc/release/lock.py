@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from ..files import json_bytes
+from ..hub.repo import Repo
 
 LOCK = "divedoc.lock.json"
 CARD = "README.md"  # Not hashed: the target repo may have its own, and cards are edited on the Hub.
@@ -23,6 +25,11 @@ class Lock:
     format_version: int = LOCK_FORMAT
 
     @classmethod
+    def of(cls, repo: Repo) -> Lock | None:
+        path = repo.find(LOCK)
+        return cls.read(path) if path else None
+
+    @classmethod
     def read(cls, path: Path) -> Lock:
         try:
             content = json.loads(path.read_bytes())
@@ -36,11 +43,7 @@ class Lock:
         return lock
 
     def to_bytes(self) -> bytes:
-        return (json.dumps(asdict(self), indent=2, sort_keys=True) + "\n").encode()
-
-
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+        return json_bytes(asdict(self))
 
 
 def changed_behaviour(older: Mapping[str, Mapping[str, str]], newer: Mapping[str, Mapping[str, str]]) -> list[str]:

@@ -11,10 +11,11 @@ from pathlib import Path
 from huggingface_hub import HfApi
 from huggingface_hub.utils import GatedRepoError, RepositoryNotFoundError
 
+from ..files import sha256
 from ..hub.names import SHADOWING_FILES
+from ..hub.repo import Repo, hub_step
 from .card import is_untouched
-from .hub import Release, hub_step, list_blobs, resolve
-from .lock import CARD, LOCK, Lock, changed_behaviour, sha256
+from .lock import CARD, LOCK, Lock, changed_behaviour
 
 Version = tuple[int, ...]
 
@@ -33,22 +34,23 @@ class Remote:
     """A Hub repo as it was read. `head` is None where it does not exist."""
 
     repo: str
-    head: Release | None = None
+    head: Repo | None = None
     tags: Collection[str] = ()
-    blobs: Mapping[str, str] = field(default_factory=dict)
+    blobs: Mapping[str, str] = field(default_factory=dict)  # each file's SHA-256 if it is in LFS, or else git's SHA-1
 
     @classmethod
     def read(cls, repo: str) -> Remote:
         with hub_step(f"read {repo}"):
             try:
-                commit = resolve(repo, "main")
+                commit = HfApi().model_info(repo, revision="main").sha
             except GatedRepoError:  # a kind of the next, but the repo exists
                 raise
             except RepositoryNotFoundError:
                 return cls(repo)
             tags = {tag.name for tag in HfApi().list_repo_refs(repo).tags}
-            blobs = list_blobs(repo, commit)
-        return cls(repo, Release(repo, commit, frozenset(blobs)), tags, blobs)
+            files = [entry for entry in HfApi().list_repo_tree(repo, revision=commit) if hasattr(entry, "blob_id")]
+        blobs = {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
+        return cls(repo, Repo(repo, revision=commit), tags, blobs)
 
     def holds(self, name: str, content: bytes) -> bool:
         git_id = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
@@ -66,13 +68,13 @@ class Plan:
 def plan_push(remote: Remote, folder: Path, tag: str, *, replace: bool) -> Plan:
     lock = Lock.read(folder / LOCK)
     if tag in remote.tags:
-        if Release.open(remote.repo, tag).lock() != lock:
+        if Lock.of(Repo(remote.repo, revision=tag)) != lock:
             raise ValueError(
                 f"{tag} of {remote.repo} already holds another release, and a tag never moves; raise the version"
             )
         return Plan(already_tagged=True)
     _check_version(remote, lock, tag)
-    earlier = remote.head.lock() if remote.head else None
+    earlier = Lock.of(remote.head) if remote.head else None
     owned = {LOCK, *earlier.files} if earlier else set()
     changed = [name for name in (*lock.files, LOCK) if not remote.holds(name, (folder / name).read_bytes())]
     shadows = [name for name in SHADOWING_FILES if name in remote.blobs]
@@ -84,7 +86,7 @@ def plan_push(remote: Remote, folder: Path, tag: str, *, replace: bool) -> Plan:
             "shadow this one; pass --replace to overwrite or delete just those"
         )
     retired = [name for name in sorted(owned) if name in remote.blobs and name not in (*lock.files, LOCK)]
-    keeps_readme = bool(remote.head and CARD in remote.blobs and not is_untouched(remote.head.path(CARD).read_bytes()))
+    keeps_readme = bool(remote.head and CARD in remote.blobs and not is_untouched(remote.head.read(CARD)))
     if not keeps_readme and not remote.holds(CARD, (folder / CARD).read_bytes()):
         changed.append(CARD)
     return Plan(changed, retired + shadows, keeps_readme)
@@ -94,7 +96,7 @@ def _check_version(remote: Remote, lock: Lock, tag: str) -> None:
     """Hold a release to the newest one before it."""
     version = parse_version(tag) or ()
     for newest, name in sorted(((other, name) for name in remote.tags if (other := parse_version(name))), reverse=True):
-        previous = Release.open(remote.repo, name).lock()
+        previous = Lock.of(Repo(remote.repo, revision=name))
         if previous is None:  # A model's repo may have version tags of its own.
             continue
         if version[0] <= newest[0] and (changed := changed_behaviour(previous.fingerprints, lock.fingerprints)):

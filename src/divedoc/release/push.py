@@ -9,11 +9,12 @@ from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
+from ..hub.repo import Repo, hub_step
 from .build import build_release
-from .hub import Release, hub_step
+from .contents import hashed_files
 from .lock import Lock
 from .plan import Plan, Remote, parse_version, plan_push
-from .verify import hashed_files, verify_release
+from .verify import verify_release
 
 AGAIN = "no tag was moved; run the same push again to finish"
 
@@ -45,11 +46,11 @@ def push_release(
             plan = plan_push(remote, folder, tag, replace=replace)
         if not plan.already_tagged:
             commit = _commit(api, remote, plan, folder, tag)
-            _check_holds(Release.open(repo, commit), lock)
+            _check_holds(Repo(repo, revision=commit), lock)
             with hub_step(f"tag {commit} as {tag}", AGAIN):
                 api.create_tag(repo, tag=tag, revision=commit)
-    tagged = Release.open(repo, tag)
-    if tagged.lock() != lock:
+    tagged = Repo(repo, revision=tag)
+    if Lock.of(tagged) != lock:
         raise ValueError(f"{tag} of {repo} was taken by another release during this push; raise the version")
     yield verify_release(repo, tagged.commit, from_hub=True)
     yield f'AutoProcessor.from_pretrained("{repo}", revision="{tagged.commit}", trust_remote_code=True)  # {tag}'
@@ -83,10 +84,10 @@ def _commit(api: HfApi, remote: Remote, plan: Plan, folder: Path, tag: str) -> s
         ).oid
 
 
-def _check_holds(commit: Release, lock: Lock) -> None:
+def _check_holds(commit: Repo, lock: Lock) -> None:
     # Where a rival commit left nothing to upload, the client returns that commit without checking its parent.
     try:
-        if commit.lock() != lock:
+        if Lock.of(commit) != lock:
             raise ValueError("the lock is not ours")
         hashed_files(commit, lock)
     except (FileNotFoundError, ValueError) as error:

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from ..hub.names import CONFIG, DATA_FILES, SHADOWING_FILES, is_processor_file
+from ..files import write_files
+from ..hub.names import CONFIG
+from ..hub.repo import Repo
 from ..hub.versions import library_versions
-from .hub import Release
-from .lock import LOCK, Lock, changed_behaviour, sha256
+from .contents import hashed_files, loaded_files
+from .lock import LOCK, Lock
 
 CHECK = Path(__file__).with_name("check.py")
 
 
 def verify_release(source: str, revision: str | None = None, *, upstream: bool = False, from_hub: bool = False) -> str:
     """Returns a line that says what was checked, or raises. `from_hub` loads the repo by its name, as users do."""
-    release = Release.open(source, revision)
-    lock = release.lock()
+    release = Repo.parse(source, revision)
+    lock = Lock.of(release)
     with tempfile.TemporaryDirectory() as scratch:
         # What runs is this copy: the very bytes that were hashed, and no file that the lock does not know.
         copy = Path(scratch, "release")
-        copy.mkdir()
-        for name, content in (hashed_files(release, lock) if lock else _unlocked_files(release)).items():
-            (copy / name).write_bytes(content)
+        write_files(copy, hashed_files(release, lock) if lock else _unlocked_files(release))
         _run_check([release.source, str(release.commit)] if from_hub else [str(copy)], Path(scratch))
         notes = [
             f"{len(lock.files)} file hashes" if lock else f"no {LOCK}, so no hashes",
@@ -37,35 +36,17 @@ def verify_release(source: str, revision: str | None = None, *, upstream: bool =
     return f"verified {release}: {'; '.join(notes)} ({library_versions()})"
 
 
-def hashed_files(release: Release, lock: Lock) -> dict[str, bytes]:
-    if unlisted := sorted(release.names.intersection([*DATA_FILES, *SHADOWING_FILES]) - lock.files.keys()):
-        raise ValueError(
-            f"{release} holds {', '.join(unlisted)}, which would be loaded but is not in {LOCK}; remove it"
-        )
-    files = {}
-    for name, digest in lock.files.items():
-        files[name] = release.path(name).read_bytes()
-        if sha256(files[name]) != digest:
-            raise ValueError(
-                f"{name} in {release} does not match its hash in {LOCK}; none of the repo's code was run "
-                f"({library_versions()})"
-            )
-    recorded = json.loads(files.get(CONFIG, b"{}")).get("fingerprints", {})
-    if differing := changed_behaviour(lock.fingerprints, recorded) or changed_behaviour(recorded, lock.fingerprints):
-        raise ValueError(
-            f"{LOCK} and {CONFIG} disagree on the fingerprints {', '.join(differing)}; fetch the release again"
-        )
-    return files
-
-
-def _unlocked_files(release: Release) -> dict[str, bytes]:
+def _unlocked_files(release: Repo) -> dict[str, bytes]:
     """The checkout and saved folders have fingerprints but no lock."""
-    config = json.loads(release.path(CONFIG).read_bytes())
+    config = release.json(CONFIG)
     if "lock" in config:
-        raise FileNotFoundError(f"{release} is a release that has lost its {LOCK}; fetch it again")
+        try:
+            release.path(LOCK)  # Offline, this says that it was never cached.
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{release} is a release that has lost its {LOCK}; fetch it again") from None
     if "fingerprints" not in config:
         raise ValueError(f"{release} records no fingerprints; load it with DIVEdocProcessor and save it again")
-    return {name: release.path(name).read_bytes() for name in filter(is_processor_file, release.names)}
+    return loaded_files(release)
 
 
 def _run_check(arguments: list[str], scratch: Path) -> None:
@@ -81,10 +62,10 @@ def _run_check(arguments: list[str], scratch: Path) -> None:
 
 def _compare_upstream(folder: Path) -> str:
     # Imported here: nothing else in this process needs torch, which takes seconds to load.
+    from ..hub.pins import IMAGE_SETTINGS, pinned_image_settings
     from ..image_processing import DIVEdocImageProcessor
     from ..processing import DIVEdocProcessor
     from ..tokens.tokenizer import tokenizer_files
-    from ..hub.pins import IMAGE_SETTINGS, pinned_image_settings
     from .build import load_tokenizer
 
     saved = DIVEdocProcessor.from_pretrained(folder)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+
+from ..boxes import Box, PointMap, map_box, parse_box
+from ..errors import BadType, BadValue
 
 LAST_BIN = 1023
 SEG_CODES, SEG_VALUES = 16, 128
-
-Box = tuple[float, float, float, float]  # x0, y0, x1, y1
-Frame = Callable[[float, float], tuple[float, float]]
 
 _TOKEN = r"<loc\d+>|<seg\d+>"
 _RUN = re.compile(r"(?:<loc\d+>)+(?: ?(?:<seg\d+>)+)?", re.ASCII)
@@ -24,20 +23,7 @@ class Region(NamedTuple):
     seg: tuple[int, ...] | None = None
 
 
-def parse_box(box: Any, owner: str) -> Box:
-    try:
-        x0, y0, x1, y1 = box.tolist() if hasattr(box, "tolist") else box
-        valid = math.isfinite(x0 + y0 + x1 + y1) and x0 <= x1 and y0 <= y1
-    except (TypeError, ValueError):
-        valid = False
-    if not valid:
-        raise ValueError(
-            f"has the box {box!r} on {owner}; a box is four numbers (x0, y0, x1, y1) with x0 <= x1, y0 <= y1"
-        )
-    return x0, y0, x1, y1
-
-
-def encode_regions(regions: Iterable[Any], to_frame: Frame) -> str:
+def encode_regions(regions: Iterable[Any], to_frame: PointMap) -> str:
     """
     >>> encode_regions([Region((0, 0, 50, 100), "total")], lambda x, y: (x / 100, y / 100))
     '<loc0000><loc0000><loc1023><loc0512> total'
@@ -51,7 +37,9 @@ def encode_regions(regions: Iterable[Any], to_frame: Frame) -> str:
     return " ; ".join(parts)
 
 
-def decode_regions(text: str, to_page: Frame, page_size: tuple[float, float], controls: Iterable[str]) -> list[Region]:
+def decode_regions(
+    text: str, to_page: PointMap, page_size: tuple[float, float], controls: Iterable[str]
+) -> list[Region]:
     """The well-formed regions in a text. A label ends at the next box, or at a control token such as EOS."""
     if not isinstance(text, str):
         raise TypeError(f"text must be one decoded answer, not {type(text).__name__}")
@@ -78,16 +66,11 @@ def decode_regions(text: str, to_page: Frame, page_size: tuple[float, float], co
 def _parse_region(region: Any, name: str) -> Region:
     fields = region._asdict() if hasattr(region, "_asdict") else region
     if not isinstance(fields, Mapping) or "box" not in fields:
-        raise TypeError(f"has {region!r} as {name}; pass a Region, or a dict with box, label and optional seg")
+        raise BadType(f"has {region!r} as {name}; pass a Region, or a dict with box, label and optional seg")
     label, seg = fields.get("label"), fields.get("seg")
     if label is not None and (not isinstance(label, str) or re.search(_TOKEN, label)):
-        raise ValueError(f"has the label {label!r} on {name}; a label is text without loc or seg tokens")
+        raise BadValue(f"has the label {label!r} on {name}; a label is text without loc or seg tokens")
     codes = () if seg is None else tuple(seg)
     if len(codes) not in (0, SEG_CODES) or any(code not in range(SEG_VALUES) for code in codes):
-        raise ValueError(f"has the seg {seg!r} on {name}; a seg is {SEG_CODES} integers from 0 to {SEG_VALUES - 1}")
+        raise BadValue(f"has the seg {seg!r} on {name}; a seg is {SEG_CODES} integers from 0 to {SEG_VALUES - 1}")
     return Region(parse_box(fields["box"], name), label or "", tuple(map(int, codes)))
-
-
-def map_box(box: Box, frame: Frame) -> Box:
-    (x0, y0), (x1, y1) = frame(*box[:2]), frame(*box[2:])
-    return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)  # A rotation swaps corners.

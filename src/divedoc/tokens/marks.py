@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass
 
-from ..limits import check_row_characters, counted
-from .segments import CAUSAL, PREFIX, Builder, Row, Segment
+from ..errors import BadValue, counted
+from ..limits import check_row_characters
+from .segments import CAUSAL, PREFIX, PromptFormat, Row, Segment
 from .vocabulary import IMAGE_TOKEN
 
+Texts = str | Collection[str]
 
-def as_texts(value: Any, name: str) -> list[str]:
+
+def as_texts(value: Texts, name: str) -> list[str]:
     """One string or a list of them, as a list."""
     if not isinstance(value, (str, bytes, dict, set)) and hasattr(value, "__len__"):
         texts = list(value)
@@ -39,41 +41,37 @@ def leading_marks(text: str) -> int:
     return count
 
 
-def deal(sources: Sequence[Any], texts: Sequence[str]) -> list[list[Any]]:
-    """Pair a flat list of pages with rows: one for all, one each, or as many as each row has marks."""
-    if len(sources) == 1:
-        return [list(sources) for _ in texts]
-    marks = [text.count(IMAGE_TOKEN) or 1 for text in texts]
-    leading = [leading_marks(text) or count for text, count in zip(texts, marks, strict=True)]
-    for counts in ([1] * len(texts), marks, leading):
-        if sum(counts) == len(sources):
-            remaining = iter(sources)
-            return [[next(remaining) for _ in range(count)] for count in counts]
-    short = next((row for row, total in enumerate(accumulate(marks)) if total > len(sources)), None)
-    cause = f"row {len(texts) - 1} is followed by spare pages" if short is None else f"row {short} is short of pages"
-    raise ValueError(
-        f"{cause}: got {counted(len(sources), 'page')} for {counted(len(texts), 'row')}, whose text calls for "
-        f"{sum(marks)}; pass each row's pages as a nested list, or give each page one <image> mark"
-    )
+@dataclass(frozen=True)
+class MarkedText:
+    """The text of a plain call, or what a chat template rendered."""
 
+    text: str
+    suffix: str | None = None
+    add_special_tokens: bool = True
 
-def prompt_row(builder: Builder, text: str, suffix: str | None, pages: int, *, add_special_tokens: bool = True) -> Row:
-    check_row_characters(len(text) + len(suffix or ""))
-    marks = leading_marks(text)
-    rendered = not add_special_tokens or text.startswith(builder.vocabulary.bos, marks * len(IMAGE_TOKEN))
-    if not pages and not rendered:
-        raise ValueError("has no page; pass one, or use add_special_tokens=False for text alone")
-    between = _split_at_pages(text, marks, pages)
-    row: Row = []
-    for before in between[:-1]:
-        row += (_rendered(builder, before, PREFIX) if rendered else builder.text(before)) + builder.pages(1)
-    if rendered:
-        row += _rendered_body(builder, between[-1], pages, complete=add_special_tokens)
-    else:
-        row += builder.bos() + builder.question(between[-1])
-    if suffix is None:
-        return row
-    return row + (builder.answer(suffix) if add_special_tokens else _rendered(builder, suffix, CAUSAL, is_answer=True))
+    def rows(self, form: PromptFormat, pages: int) -> list[Row]:
+        check_row_characters(len(self.text) + len(self.suffix or ""))
+        return [self._prompt(form, pages) + self._answer(form)]
+
+    def _prompt(self, form: PromptFormat, pages: int) -> Row:
+        marks = leading_marks(self.text)
+        rendered = not self.add_special_tokens or self.text.startswith(form.vocabulary.bos, marks * len(IMAGE_TOKEN))
+        if not pages and not rendered:
+            raise BadValue("has no page; pass one, or use add_special_tokens=False for text alone")
+        *before_pages, body = _split_at_pages(self.text, marks, pages)
+        row: Row = []
+        for text in before_pages:
+            row += (_rendered(form, text, PREFIX) if rendered else form.text(text)) + form.pages(1)
+        if rendered:
+            return row + _rendered_body(form, body, pages, complete=self.add_special_tokens)
+        return row + form.bos() + form.question(body)
+
+    def _answer(self, form: PromptFormat) -> Row:
+        if self.suffix is None:
+            return []
+        if self.add_special_tokens:
+            return form.answer(self.suffix)
+        return _rendered(form, self.suffix, CAUSAL, is_answer=True)
 
 
 def _split_at_pages(text: str, leading: int, pages: int) -> list[str]:
@@ -84,46 +82,44 @@ def _split_at_pages(text: str, leading: int, pages: int) -> list[str]:
     if pages in (leading, marks):
         return text.split(IMAGE_TOKEN, pages)
     way_out = "remove a mark" if marks > pages else "give each page a mark, or none"
-    raise ValueError(
+    raise BadValue(
         f"has {counted(marks, '<image> mark')} but {counted(pages, 'page')}; "
         f"pass its pages as a nested list, or {way_out}"
     )
 
 
-def _rendered_body(builder: Builder, text: str, pages: int, *, complete: bool) -> Row:
+def _rendered_body(form: PromptFormat, text: str, pages: int, *, complete: bool) -> Row:
     """Read back what follows the pages: turns of question, newline, answer and EOS."""
-    vocabulary = builder.vocabulary
+    vocabulary = form.vocabulary
     # Where one token is both BOS and EOS, it opens only a row that has pages or a separator.
     has_bos = text.startswith(vocabulary.bos) and (
         vocabulary.bos != vocabulary.eos or pages or "\n" in text or complete
     )
     if not pages and not has_bos:
-        return _rendered(builder, text, CAUSAL, is_answer=True)
-    row = builder.bos() if has_bos else []
+        return _rendered(form, text, CAUSAL, is_answer=True)
+    row = form.bos() if has_bos else []
     *turns, prompt = text[len(vocabulary.bos) if has_bos else 0 :].split(vocabulary.eos)
     type_id = PREFIX
     for turn in turns:
         question, newline, answer = turn.partition("\n")
         if not newline:
-            raise ValueError(
-                f"has no newline between a question and the {vocabulary.eos} that ends its answer; add one"
-            )
-        row += _rendered(builder, question, type_id) + builder.separator(type_id)
-        row += _rendered(builder, answer + vocabulary.eos, CAUSAL, is_answer=True)
+            raise BadValue(f"has no newline between a question and the {vocabulary.eos} that ends its answer; add one")
+        row += _rendered(form, question, type_id) + form.separator(type_id)
+        row += _rendered(form, answer + vocabulary.eos, CAUSAL, is_answer=True)
         type_id = CAUSAL
     if prompt or not turns:
-        row += _rendered(builder, prompt.removesuffix("\n"), type_id)
-        row += builder.separator(type_id) if complete or prompt.endswith("\n") else []
+        row += _rendered(form, prompt.removesuffix("\n"), type_id)
+        row += form.separator(type_id) if complete or prompt.endswith("\n") else []
     return row
 
 
-def _rendered(builder: Builder, text: str, type_id: int, *, is_answer: bool = False) -> Row:
+def _rendered(form: PromptFormat, text: str, type_id: int, *, is_answer: bool = False) -> Row:
     """Text whose BOS, EOS and padding tokens are tokens. A mark that no page claimed stays text."""
-    controls = {token: id_ for token, id_ in builder.vocabulary.controls.items() if token != IMAGE_TOKEN}
+    controls = {token: id_ for token, id_ in form.vocabulary.controls.items() if token != IMAGE_TOKEN}
     row: Row = []
     for part in filter(None, re.split(f"({'|'.join(map(re.escape, controls))})", text)):
         if part in controls:
             row.append(Segment([controls[part]], type_id, is_answer))
         else:
-            row += builder.text(part, type_id, is_answer=is_answer)
+            row += form.text(part, type_id, is_answer=is_answer)
     return row

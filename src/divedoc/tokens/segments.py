@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import torch
 
-from ..limits import each_row
+from ..errors import BadValue, each_row
 from ..options import Options
+from ..tensors import Numbers
 from .vocabulary import Vocabulary
 
 IGNORED = -100
@@ -22,6 +22,9 @@ PREFIX, CAUSAL = 0, 1  # token types: attended in both directions, or only backw
 CUTS_ANSWERS = {"longest_first": (False, True), "only_first": (False,), "only_second": (True,)}
 
 Ids = Sequence[int] | np.ndarray
+Blanks = Mapping[
+    str, int | tuple[int, int]
+]  # further columns, each with the value that stands where no segment has one
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,7 @@ Row = list[Segment]
 
 
 @dataclass(frozen=True)
-class Builder:
+class PromptFormat:
     """The prompt format: pages, BOS, question, newline, then answer and EOS."""
 
     vocabulary: Vocabulary
@@ -85,14 +88,12 @@ def fit(row: Row, options: Options) -> Row:
     cuttable = [segment for segment in row if segment.can_cut and segment.is_answer in answers]
     least = length - row_length(cuttable)
     if options.max_length < least:
-        raise ValueError(
+        raise BadValue(
             f"needs max_length of at least {least}, not {options.max_length}: "
             "truncation never cuts page tokens, BOS, the separator or EOS"
         )
     if not options.truncation:
-        raise ValueError(
-            f"has {length} tokens, over max_length={options.max_length}; raise it, or pass truncation=True"
-        )
+        raise BadValue(f"has {length} tokens, over max_length={options.max_length}; raise it, or pass truncation=True")
     room, kept = options.max_length - least, {}
     for done, segment in enumerate(sorted(cuttable, key=lambda segment: len(segment.ids))):
         count = min(len(segment.ids), room // (len(cuttable) - done))
@@ -102,46 +103,31 @@ def fit(row: Row, options: Options) -> Row:
     return [kept.get(segment, segment) for segment in row]
 
 
-def to_batch(
-    rows: Sequence[Row], vocabulary: Vocabulary, options: Options, extras: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """Fit, pad and stack rows.
-
-    `extras` names further columns, each with the value that stands where no segment has one.
-    Of those, `labels` and `assistant_masks` are filled in from the answers.
-    """
+def to_batch(rows: Sequence[Row], vocabulary: Vocabulary, options: Options, extras: Blanks) -> dict[str, Numbers]:
+    """Fit, pad and stack rows. Among the `extras`, `labels` and `assistant_masks` are filled in from the answers."""
     fitted = each_row(lambda row: fit(row, options), rows)
     lengths = [row_length(row) for row in fitted]
     padded = options.padding or options.return_tensors or options.pad_to_multiple_of > 1
     width = options.max_length if options.max_length and options.padding == "max_length" else max(lengths)
     width += -width % options.pad_to_multiple_of
     if padded:
-        batch = _stack(fitted, width, vocabulary, options, extras or {})
+        batch = _stack(fitted, width, vocabulary, options, extras)
         return {name: as_kind(values, options) for name, values in batch.items()}
-    singles = [
-        _stack([row], length, vocabulary, options, extras or {}) for row, length in zip(fitted, lengths, strict=True)
-    ]
+    singles = [_stack([row], length, vocabulary, options, extras) for row, length in zip(fitted, lengths, strict=True)]
     return {name: [single[name][0].tolist() for single in singles] for name in singles[0]}
 
 
-def as_kind(values: np.ndarray, options: Options) -> Any:
+def as_kind(values: np.ndarray, options: Options) -> Numbers:
     if options.return_tensors == "pt":
         return torch.from_numpy(values).to(options.device)
     return values if options.return_tensors else values.tolist()
 
 
-def as_array(values: Any, dtype: type | None = None) -> np.ndarray:
-    """The way back from `as_kind`, for what a model returns too. `dtype` is for values that are not a tensor."""
-    if torch.is_tensor(values):
-        return (values.float() if values.is_floating_point() else values).numpy(force=True)
-    return np.asarray(values, dtype)
-
-
 def _stack(
-    rows: Sequence[Row], width: int, vocabulary: Vocabulary, options: Options, extras: Mapping[str, Any]
+    rows: Sequence[Row], width: int, vocabulary: Vocabulary, options: Options, extras: Blanks
 ) -> dict[str, np.ndarray]:
-    blanks = {"input_ids": vocabulary.pad_id, "token_type_ids": PREFIX, "attention_mask": 0, **extras}
-    batch = {
+    blanks: Blanks = {"input_ids": vocabulary.pad_id, "token_type_ids": PREFIX, "attention_mask": 0, **extras}
+    batch: dict[str, np.ndarray] = {
         name: np.full((len(rows), width, *np.shape(blank)), blank, _dtype(blank)) for name, blank in blanks.items()
     }
     for index, row in enumerate(rows):
@@ -162,5 +148,5 @@ def _stack(
     return batch
 
 
-def _dtype(blank: Any) -> type:
+def _dtype(blank: object) -> type:
     return np.bool_ if isinstance(blank, bool) else np.int64

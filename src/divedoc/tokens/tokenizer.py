@@ -1,4 +1,4 @@
-"""Load, complete and store the tokenizer, in one form that every version of transformers reads alike.
+"""Bring a tokenizer into the one form that every version of transformers reads alike.
 
 That form is the generic fast class over a `tokenizer.json`. Model-specific classes rebuild the file on transformers 5.
 """
@@ -11,36 +11,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
-from ..hub.names import TOKENIZER_CONFIG, VOCABULARY
 from ..options import NO_LENGTH_LIMIT
-from ..hub.repo import Repo
 from .vocabulary import IMAGE_TOKEN, REGION_TOKENS, clone_backend
 
-ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
+TOKEN_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 PREFERENCES = ("padding_side", "truncation_side", "model_max_length", "clean_up_tokenization_spaces")
 FIXED = {"model_input_names": ["input_ids", "attention_mask"], "additional_special_tokens": [IMAGE_TOKEN]}
 DEFAULTS = {"padding_side": "left", "truncation_side": "right", "clean_up_tokenization_spaces": False}
 
 
-def vocabulary_name(tokenizer: Any) -> str:
+def vocabulary_name(tokenizer: PreTrainedTokenizerFast) -> str:
     """'embedded', 'REPO@COMMIT' or 'custom'. It is kept in the tokenizer's config, so it goes where that goes."""
     return tokenizer.init_kwargs.get("vocabulary", "custom")
 
 
-def read_tokenizer(repo: Repo, **overrides: Any) -> Any:
-    vocabulary, config = repo.path(VOCABULARY), repo.json(TOKENIZER_CONFIG)
-    if not config.get("eos_token"):  # Older repos leave the control tokens to their class's defaults.
-        stock = AutoTokenizer.from_pretrained(repo.source, trust_remote_code=False, **repo.hub_kwargs)
-        config |= {role: getattr(stock, role) for role in ROLES}
-    try:
-        return assemble({"tokenizer_file": str(vocabulary)}, config | overrides)
-    except Exception as error:  # The tokenizers library raises nothing more specific.
-        raise ValueError(f"{vocabulary} is not a usable tokenizer: {error}") from error
-
-
-def adopt_tokenizer(tokenizer: Any) -> Any:
+def adopt_tokenizer(tokenizer: PreTrainedTokenizerFast) -> PreTrainedTokenizerFast:
     """A tokenizer in our form: this one if it is, and otherwise a completed copy."""
     if not isinstance(getattr(tokenizer, "backend_tokenizer", None), Tokenizer):
         raise TypeError(f"tokenizer must be a fast one, as AutoTokenizer gives, not {type(tokenizer).__name__}")
@@ -51,10 +38,12 @@ def adopt_tokenizer(tokenizer: Any) -> Any:
     return assemble({"tokenizer_object": clone_backend(backend, added)}, _config(tokenizer))
 
 
-def assemble(vocabulary: Mapping[str, Any], config: Mapping[str, Any]) -> Any:
+def assemble(vocabulary: Mapping[str, Any], config: Mapping[str, Any]) -> PreTrainedTokenizerFast:
     """Build the tokenizer from a file or an object, and register the tokens that DIVE-Doc needs."""
     roles = {
-        role: token["content"] if isinstance(token, dict) else token for role in ROLES if (token := config.get(role))
+        role: token["content"] if isinstance(token, dict) else token
+        for role in TOKEN_ROLES
+        if (token := config.get(role))
     }
     for role in ("bos_token", "eos_token"):
         if role not in roles:
@@ -74,15 +63,15 @@ def assemble(vocabulary: Mapping[str, Any], config: Mapping[str, Any]) -> Any:
     return tokenizer
 
 
-def tokenizer_files(tokenizer: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def tokenizer_files(tokenizer: PreTrainedTokenizerFast) -> tuple[dict[str, Any], dict[str, Any]]:
     """tokenizer.json and tokenizer_config.json, free of whatever the library version or an earlier call left behind."""
     vocabulary = json.loads(tokenizer.backend_tokenizer.to_str())
     vocabulary |= {"truncation": None, "padding": None, "post_processor": None}
     return vocabulary, _config(tokenizer) | FIXED | {"tokenizer_class": "PreTrainedTokenizerFast"}
 
 
-def _config(tokenizer: Any) -> dict[str, Any]:
-    config = {name: str(token) for name in ROLES if (token := getattr(tokenizer, name)) is not None}
+def _config(tokenizer: PreTrainedTokenizerFast) -> dict[str, Any]:
+    config = {name: str(token) for name in TOKEN_ROLES if (token := getattr(tokenizer, name)) is not None}
     config |= {name: getattr(tokenizer, name) for name in PREFERENCES}
     if tokenizer.model_max_length >= NO_LENGTH_LIMIT:
         del config["model_max_length"]

@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from tokenizers import AddedToken, Encoding, Tokenizer
+from transformers import PreTrainedTokenizerFast
+
+from ..errors import BadValue
 
 IMAGE_TOKEN = "<image>"
 REGION_TOKENS = (*(f"<loc{index:04}>" for index in range(1024)), *(f"<seg{index:03}>" for index in range(128)))
@@ -29,7 +32,7 @@ def clone_backend(backend: Tokenizer, added: Iterable[AddedToken]) -> Tokenizer:
     return clone
 
 
-def signature(tokenizer: Any) -> tuple[Any, ...]:
+def signature(tokenizer: PreTrainedTokenizerFast) -> tuple[int, str, str, str]:
     """Changes when a user adds tokens to the tokenizer or gives a control token's role to another."""
     added = len(tokenizer.backend_tokenizer.get_added_tokens_decoder())
     return added, tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token
@@ -38,8 +41,8 @@ def signature(tokenizer: Any) -> tuple[Any, ...]:
 class Vocabulary:
     """A snapshot of a tokenizer. It never changes, so threads can share it."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer, self.signature = tokenizer, signature(tokenizer)
+    def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
+        self.signature = signature(tokenizer)
         self._backend = tokenizer.backend_tokenizer
         self._added: dict[int, AddedToken] = dict(sorted(self._backend.get_added_tokens_decoder().items()))
         self._bytes: dict[int, bytes] = {}
@@ -95,11 +98,9 @@ class Vocabulary:
         try:
             pieces = tokenizer.encode(text, is_pretokenized=isinstance(text, list), add_special_tokens=False)
         except TypeError:  # which is how the library refuses a string that is not valid Unicode
-            raise ValueError("holds half of a character; read its file again with the right encoding") from None
+            raise BadValue("holds half of a character; read its file again with the right encoding") from None
         if not set(self.controls.values()).isdisjoint(pieces.ids):  # Unigram models hold them as ordinary pieces.
-            raise ValueError(
-                "spells a control token, which this tokenizer cannot keep as text; remove it from the text"
-            )
+            raise BadValue("spells a control token, which this tokenizer cannot keep as text; remove it from the text")
         return pieces
 
     @cached_property
@@ -118,3 +119,15 @@ class Vocabulary:
         )
         clone.encode_special_tokens = True
         return clone
+
+
+# Kept beside the tokenizers rather than on a processor: a snapshot fills with use, and would change its pickle.
+_snapshots: WeakKeyDictionary[PreTrainedTokenizerFast, Vocabulary] = WeakKeyDictionary()
+
+
+def vocabulary_of(tokenizer: PreTrainedTokenizerFast) -> Vocabulary:
+    """The tokenizer as it stands now."""
+    snapshot = _snapshots.get(tokenizer)
+    if snapshot is None or snapshot.signature != signature(tokenizer):
+        snapshot = _snapshots[tokenizer] = Vocabulary(tokenizer)
+    return snapshot

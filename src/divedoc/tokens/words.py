@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from transformers import PretrainedConfig
 
-from ..tasks.regions import Box, parse_box
-from ..limits import check_count, check_row_characters, counted
-from .marks import as_texts
-from .segments import IGNORED, Builder, Row, Segment, row_length
+from ..boxes import Box, parse_box
+from ..errors import BadType, BadValue, counted
+from ..limits import check_count, check_row_characters
+from .segments import IGNORED, Blanks, PromptFormat, Row, Segment, row_length
 
-WORD_COLUMNS = {"label_mask": False, "word_ids": -1, "offset_mapping": (0, 0)}  # and their values off the words
+WORD_COLUMNS: Blanks = {"label_mask": False, "word_ids": -1, "offset_mapping": (0, 0)}  # and their values off the words
 TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.DOTALL)
+
+Tags = Collection[str | int]
+Boxes = Collection[Sequence[float] | None]
+LabelNames: TypeAlias = Mapping[str, int] | Mapping[int, str] | Sequence[str] | PretrainedConfig
 
 
 @dataclass(frozen=True)
@@ -30,15 +35,17 @@ class Words:
     boxes: list[Box | None] | None = None
 
     @classmethod
-    def parse(cls, words: Any, boxes: Any, separator: str) -> Words:
+    def parse(cls, words: str | Collection[str], boxes: Boxes | None, separator: str) -> Words:
         if isinstance(words, str):
             check_row_characters(len(words))
             found = list(re.finditer(r"\S+" if separator else r"\S", words))
             text, starts, ends = words, [word.start() for word in found], [word.end() for word in found]
+        elif not isinstance(words, Collection):
+            raise BadType(f"has words of type {type(words).__name__}; pass a list of words, or a text")
         else:
             for index, word in enumerate(words):
                 if not isinstance(word, str):
-                    raise TypeError(f"has {word!r} as word {index}; every word must be a string")
+                    raise BadType(f"has {word!r} as word {index}; every word must be a string")
             text = separator.join(words)
             check_row_characters(max(len(text), len(words)))
             starts = list(accumulate((len(word) + len(separator) for word in words), initial=0))[:-1]
@@ -56,21 +63,21 @@ class Words:
     def describe(self, index: int) -> str:
         return f"word {index} ({self.text[self.starts[index] : self.ends[index]][:40]!r})"
 
-    def check_one_each(self, values: Any, noun: str) -> None:
-        if isinstance(values, str) or not hasattr(values, "__len__"):
-            raise TypeError(f"has {values!r} where a list with a {noun} for each word should be")
+    def check_one_each(self, values: object, noun: str) -> None:
+        if isinstance(values, str) or not isinstance(values, Sized):
+            raise BadType(f"has {values!r} where a list with a {noun} for each word should be")
         if len(values) != len(self):
             cause = (
                 f"{self.describe(len(values))} has none"
                 if len(values) < len(self)
                 else f"{noun} {len(self)} has no word"
             )
-            raise ValueError(
+            raise BadValue(
                 f"has {counted(len(self), 'word')} but a {noun} count of {len(values)}: {cause}; give each word one"
             )
 
 
-def name_ids(labels: Any, attribute: str) -> list[tuple[str, int]]:
+def name_ids(labels: LabelNames, attribute: str) -> list[tuple[str, int]]:
     """(name, id) pairs from `label2id` or `id2label`, given as a mapping, a list of names, or a model or its config."""
     labels = getattr(getattr(labels, "config", labels), attribute, labels)
     if isinstance(labels, (list, tuple)):
@@ -80,7 +87,7 @@ def name_ids(labels: Any, attribute: str) -> list[tuple[str, int]]:
     pairs = labels.items() if attribute == "label2id" else [(name, id_) for id_, name in labels.items()]
     if not all(isinstance(name, str) and str(id_).lstrip("-").isdigit() for name, id_ in pairs):
         raise ValueError(f"{attribute} must pair tag names with integer ids; is it the wrong way round?")
-    return [(name, int(id_)) for name, id_ in pairs]  # JSON turns id2label's keys into strings.
+    return [(str(name), int(id_)) for name, id_ in pairs]  # JSON turns id2label's keys into strings.
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,9 @@ class Tagger:
     labels: Mapping[str | int, tuple[int, int]] | None  # by tag or id: the labels of a word's first and later pieces
 
     @classmethod
-    def parse(cls, label2id: Any, *, label_all_tokens: bool, separator: str, stride: int | None) -> Tagger:
+    def parse(
+        cls, label2id: LabelNames | None, *, label_all_tokens: bool, separator: str, stride: int | None
+    ) -> Tagger:
         if stride is not None:
             check_count("stride", stride, least=0)
         if label2id is None:
@@ -105,9 +114,9 @@ class Tagger:
             labels[name] = labels[id_] = (id_, inside if label_all_tokens else IGNORED)
         return cls(separator, stride, labels)
 
-    def rows(self, builder: Builder, head: Row, words: Words, tags: Any, max_length: int | None) -> list[Row]:
+    def rows(self, form: PromptFormat, head: Row, words: Words, tags: Tags | None, max_length: int | None) -> list[Row]:
         """A row for each window: `head`, then as many whole words as fit."""
-        ids, owners, columns = _pieces(builder, words)
+        ids, owners, columns = _pieces(form, words)
         if tags is not None:
             first, later = self._word_labels(words, tags)[owners].T
             columns["labels"] = np.where(
@@ -119,21 +128,19 @@ class Tagger:
             for start, stop in self._windows(words, edges, row_length(head), max_length)
         ]
 
-    def _word_labels(self, words: Words, tags: Any) -> np.ndarray:
+    def _word_labels(self, words: Words, tags: Tags) -> np.ndarray:
         words.check_one_each(tags, "tag")
         labels = []
         for index, tag in enumerate(tags):
             tag = operator.index(tag) if hasattr(tag, "__index__") else tag
             if self.labels is None:
                 if not isinstance(tag, int):
-                    raise ValueError(
-                        f"has the tag {tag!r} on {words.describe(index)}, but there is no label2id; pass it"
-                    )
+                    raise BadValue(f"has the tag {tag!r} on {words.describe(index)}, but there is no label2id; pass it")
                 labels.append((tag, IGNORED))
             elif isinstance(tag, (str, int)) and (tag in self.labels or tag == IGNORED):
                 labels.append(self.labels.get(tag, (IGNORED, IGNORED)))
             else:
-                raise ValueError(
+                raise BadValue(
                     f"has the unknown tag {tag!r} on {words.describe(index)}; correct it, or add it to label2id"
                 )
         return np.array(labels, np.int64).reshape(-1, 2)
@@ -141,11 +148,11 @@ class Tagger:
     def _windows(self, words: Words, edges: np.ndarray, head: int, max_length: int | None) -> list[tuple[int, int]]:
         """Spans of pieces that end on word edges, each repeating at most `stride` pieces of the one before."""
         if self.stride is not None and max_length is None:
-            raise ValueError("has a stride but no max_length; windows need both")
+            raise BadValue("has a stride but no max_length; windows need both")
         if max_length is None or head + edges[-1] <= max_length:
             return [(0, edges[-1])]
         if self.stride is None:
-            raise ValueError(
+            raise BadValue(
                 f"needs {head + edges[-1]} tokens, over max_length={max_length}, and words are never dropped; "
                 "raise it, or pass stride to have the document split into windows"
             )
@@ -153,7 +160,7 @@ class Tagger:
         least = max(self.stride + 1, lengths.max(initial=0))
         if room < least:
             longest = f"{words.describe(int(lengths.argmax()))} and " if len(words) else ""
-            raise ValueError(
+            raise BadValue(
                 f"needs max_length of at least {head + least}, not {max_length}: after {head} tokens of pages and "
                 f"prompt, a window must hold {longest}more than the stride"
             )
@@ -166,12 +173,26 @@ class Tagger:
             start = int(np.searchsorted(edges, max(edges[stop] - self.stride, edges[stop + 1] - room)))
 
 
-def _pieces(builder: Builder, words: Words) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+@dataclass(frozen=True)
+class TaggedWords:
+    words: Words
+    tags: Tags | None
+    prompt: str
+    tagger: Tagger
+    max_length: int | None
+
+    def rows(self, form: PromptFormat, pages: int) -> list[Row]:
+        check_row_characters(len(self.words.text) + len(self.prompt))
+        head = form.pages(pages) + form.bos() + form.question(self.prompt)
+        return self.tagger.rows(form, head, self.words, self.tags, self.max_length)
+
+
+def _pieces(form: PromptFormat, words: Words) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     """Tokenise each word with the gap before it, as it stands in running text."""
     gaps = [0, *words.ends][:-1]
     # An empty word still needs a piece to carry its label: the gap before it, or else a space.
     texts = [words.text[gap:end] or " " for gap, end in zip(gaps, words.ends, strict=True)]
-    ids, owners, offsets = builder.vocabulary.encode_words(texts)
+    ids, owners, offsets = form.vocabulary.encode_words(texts)
     starts, ends = np.array(words.starts, np.int64)[owners], np.array(words.ends, np.int64)[owners]
     offsets += np.array(gaps, np.int64)[owners, None]
     inside = (offsets[:, 1] > starts) | (starts == ends)  # False for a piece that is only the gap
@@ -179,34 +200,6 @@ def _pieces(builder: Builder, words: Words) -> tuple[np.ndarray, np.ndarray, dic
     label_mask = inside & (np.diff(word_ids, prepend=-1) != 0)
     if label_mask.sum() != len(words):
         lost = np.setdiff1d(np.arange(len(words)), word_ids)[0]
-        raise ValueError(f"has {words.describe(lost)}, of which this tokenizer keeps nothing; make it an empty word")
+        raise BadValue(f"has {words.describe(lost)}, of which this tokenizer keeps nothing; make it an empty word")
     offsets = np.clip(offsets, starts[:, None], ends[:, None]) * inside[:, None]
     return ids, owners, {"label_mask": label_mask, "word_ids": word_ids, "offset_mapping": offsets}
-
-
-def segmentation_tags(sentence: str) -> tuple[list[str], list[str]]:
-    """
-    >>> segmentation_tags("图书馆 的 书架")
-    (['图', '书', '馆', '的', '书', '架'], ['B-CWS', 'I-CWS', 'E-CWS', 'S-CWS', 'B-CWS', 'E-CWS'])
-    """
-    if not isinstance(sentence, str):
-        raise TypeError(f"sentence must be a string with spaces between its words, not {type(sentence).__name__}")
-    words = sentence.split()
-    places = "".join("S" if len(word) == 1 else "B" + "I" * (len(word) - 2) + "E" for word in words)
-    return list("".join(words)), [f"{place}-CWS" for place in places]
-
-
-def split_documents(words: Any, tags: Any, boxes: Any, prompts: Any) -> tuple[Any, Any, Any, list[str]]:
-    """The arguments of `encode_words`, for one document or a batch, each with one entry a document."""
-    if not isinstance(words, (str, list, tuple, np.ndarray)):
-        raise TypeError(f"words must be a list of words, a list of such lists or a text, not {type(words).__name__}")
-    if isinstance(words, str) or not len(words) or not isinstance(words[0], (list, tuple, np.ndarray)):
-        words, tags, boxes = [words], [tags], [boxes]
-    tags, boxes = ([None] * len(words) if values is None else values for values in (tags, boxes))
-    prompts = [prompts or ""] * len(words) if prompts is None or isinstance(prompts, str) else as_texts(prompts, "text")
-    for name, values in (("tags", tags), ("boxes", boxes), ("text", prompts)):
-        if len(values) != len(words):
-            raise ValueError(
-                f"got {counted(len(words), 'document')} but {name} for {len(values)}; pass an entry for each"
-            )
-    return words, tags, boxes, prompts

@@ -1,0 +1,74 @@
+"""Write files so that no failure leaves half of one, and spell JSON so that equal content gives equal bytes.
+
+It imports nothing of the package, since unpickling runs it before the package is there.
+"""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+DRAFT_SUFFIX = ".divedoc-draft"
+
+
+def json_bytes(content: object, *, one_line: bool = False) -> bytes:
+    """Indented with sorted keys, for diffs; or on one line, in the order given."""
+    if one_line:
+        return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    return json.dumps(content, ensure_ascii=False, indent=2, sort_keys=True).encode() + b"\n"
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Write an output that the user has named, which may be a link, a pipe or a device."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+    else:
+        path = path.resolve()
+        write_files(path.parent, {path.name: content})
+
+
+def write_files(
+    folder: Path, files: Mapping[str, bytes], *, remove: Iterable[str] = (), meanwhile: bytes | None = None
+) -> list[str]:
+    """Write every file as a draft, and only then rename them into place, in order. Other files stay.
+
+    So a full disk changes nothing, writers of the same files do not collide, and a link into the Hub's cache is not
+    written through. While the renames go on, the last file holds `meanwhile`, by which readers know a cut-off write.
+    """
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file; pass a folder to save into")
+    folder.mkdir(parents=True, exist_ok=True)
+    drafts = []
+
+    def draft(name: str, content: bytes) -> tuple[Path, Path]:
+        drafts.append(folder / f".{uuid.uuid4().hex}{DRAFT_SUFFIX}")
+        try:
+            drafts[-1].write_bytes(content)
+        except OSError as error:
+            raise OSError(
+                error.errno, f"cannot write {folder / name} ({error.strerror}); nothing was changed"
+            ) from None
+        return drafts[-1], folder / name
+
+    try:
+        renames = [draft(name, content) for name, content in files.items()]
+        if meanwhile is not None and not all(_holds(folder / name, content) for name, content in files.items()):
+            notice, last = draft(list(files)[-1], meanwhile)
+            notice.replace(last)
+        for name in remove:
+            (folder / name).unlink(missing_ok=True)
+        for source, target in renames:
+            source.replace(target)
+    finally:
+        for path in drafts:
+            path.unlink(missing_ok=True)
+    return [str(folder / name) for name in files]
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content

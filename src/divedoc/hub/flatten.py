@@ -1,0 +1,65 @@
+"""Flatten the package into Hub modules: transformers loads remote code only from files that lie side by side.
+
+`pixels/plan.py` becomes `pixels_plan_divedoc.py`. Only import lines are rewritten, so line numbers hold.
+It imports nothing of the package, since the checkout's `processing_divedoc.py` runs it by its path.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+PROCESSOR, IMAGE_PROCESSOR, STUB = ENTRIES = "processing", "image_processing", "model.modeling_stub"
+IS_FLAT = __file__.endswith("_divedoc.py")
+RELATIVE_IMPORT = re.compile(r"^(?P<start> *from )(?P<dots>\.+)(?P<module>[\w.]+)(?= import )", re.MULTILINE)
+
+
+def flat_name(module: str) -> str:
+    """The model's files keep their names, under which transformers saves them with the weights.
+
+    >>> flat_name("pixels.plan"), flat_name("model.modeling_stub")
+    ('pixels_plan_divedoc.py', 'modeling_stub.py')
+    """
+    last = module.rpartition(".")[2]
+    return f"{last}.py" if is_model_code(last) else f"{module.replace('.', '_')}_divedoc.py"
+
+
+def is_model_code(name: str) -> bool:
+    return name.startswith(("modeling_", "configuration_"))
+
+
+def reachable(entry: str, read: Callable[[str], str]) -> dict[str, str]:
+    """A flat module and all that it imports, directly or not, by file name."""
+    sources, waiting = {}, [entry]
+    while waiting:
+        name = waiting.pop()
+        if name not in sources:
+            sources[name] = read(name)
+            waiting += [f"{match['module']}.py" for match in RELATIVE_IMPORT.finditer(sources[name])]
+    return dict(sorted(sources.items()))
+
+
+def hub_modules(entry: str, package: Path | None = None) -> dict[str, bytes]:
+    """The files that an entry module needs. A flat copy gives its own, so that every save has the same bytes."""
+    here = Path(__file__).parent
+    read = (lambda name: (here / name).read_text("utf-8")) if IS_FLAT else _flatten(package or here.parent).__getitem__
+    return {name: source.encode() for name, source in reachable(flat_name(entry), read).items()}
+
+
+def _flatten(package: Path) -> dict[str, str]:
+    sources = {}
+    for path in package.rglob("*.py"):
+        parts = path.relative_to(package).with_suffix("").parts
+        sources[flat_name(".".join(parts))] = _with_flat_imports(path.read_text("utf-8"), parts)
+    for entry in map(flat_name, ENTRIES):
+        siblings = [name.removesuffix(".py") for name in reachable(entry, sources.__getitem__) if name != entry]
+        sources[entry] += "\n\nif False:  # From a folder, transformers up to 5.0 copies only what this file names.\n"
+        sources[entry] += "".join(f"    from .{name} import _\n" for name in siblings) or "    pass\n"
+    return sources
+
+
+def _with_flat_imports(source: str, parts: tuple[str, ...]) -> str:
+    def rewrite(match: re.Match[str]) -> str:
+        module = ".".join([*parts[: -len(match["dots"])], match["module"]])
+        return f"{match['start']}.{flat_name(module).removesuffix('.py')}"
+
+    return RELATIVE_IMPORT.sub(rewrite, source)

@@ -1,0 +1,92 @@
+"""Turn bytes into the model's numbers, by a table. Nothing here starts torch's threads, which hang after a fork."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ..settings import Settings
+from ..tensors import DType
+from ..threads import for_each, spans
+
+DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
+INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+LOOKUP_PIXELS = 65_536  # NumPy widens each to an 8-byte index; this many stay in the cache.
+CPU = torch.device("cpu")
+
+
+def parse_dtype(dtype: DType) -> torch.dtype:
+    """A torch type, from itself, its name or NumPy's."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if name not in DTYPES:
+        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
+    return DTYPES[name]
+
+
+def value_table(settings: Settings, dtype: torch.dtype) -> torch.Tensor:
+    """What each byte becomes in each channel, (3, 256), with the roundings of the training pipeline."""
+    values = np.tile(np.arange(256, dtype=np.float64), (3, 1))
+    if dtype != torch.uint8:
+        values = (values * (settings.rescale_factor if settings.do_rescale else 1)).astype(np.float32)
+        if settings.do_normalize:
+            mean, deviation = np.array([settings.image_mean, settings.image_std], np.float32)[:, :, None]
+            values = (values - mean) / deviation
+    return torch.from_numpy(values).to(dtype)
+
+
+def finish(pixels: torch.Tensor, settings: Settings, dtype: torch.dtype) -> torch.Tensor:
+    """Look uint8 pages up in the table, on their own device. No arithmetic runs there, so none can round otherwise."""
+    axis = -3 if settings.data_format == "channels_first" else -1
+    if pixels.dtype != torch.uint8 or pixels.ndim < 3 or pixels.shape[axis] != 3:
+        raise ValueError(
+            f"expected the {settings.data_format} pixel_values of a call with dtype='uint8', "
+            f"not {pixels.dtype} of shape {tuple(pixels.shape)}"
+        )
+    table, result = value_table(settings, dtype).to(pixels.device), allocate(pixels.shape, dtype, pixels.device)
+
+    def look_up(place: tuple[int, ...]) -> None:
+        page, channel = place[:-1], place[-1]
+        plane, target = pixels[page].select(axis, channel), result[page].select(axis, channel)
+        if pixels.device != CPU:
+            target.copy_(table[channel].index_select(0, plane.flatten().int()).view(plane.shape))
+            return
+        values, source, target_bits = bits(table)[channel], plane.numpy(), bits(target)
+        for top, bottom in spans(len(source), LOOKUP_PIXELS // source.shape[1]):
+            values.take(source[top:bottom], mode="wrap", out=target_bits[top:bottom])
+
+    threads = torch.get_num_threads() if pixels.device == CPU else 1
+    for_each(np.ndindex(*pixels.shape[:-3], 3), look_up, threads)
+    return result
+
+
+def allocate(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU, *, pinned: bool = False
+) -> torch.Tensor:
+    if pinned or device != CPU or not math.prod(shape):
+        return torch.empty(shape, dtype=dtype, device=device, pin_memory=pinned)
+    # NumPy asks for huge pages and torch does not, which makes the first write ten times quicker.
+    return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)
+
+
+def bits(tensor: torch.Tensor) -> np.ndarray:
+    """A view of the bit patterns, which NumPy and the kernels move whatever number they stand for."""
+    size = tensor.element_size()
+    return tensor.view(INTEGERS[size]).numpy().view(f"u{size}")
+
+
+def stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    if tensors[0].device != CPU:
+        return torch.stack(list(tensors))
+    result = allocate((len(tensors), *tensors[0].shape), tensors[0].dtype)
+    np.stack([bits(tensor) for tensor in tensors], out=bits(result))
+    return result
+
+
+def to_channels_last(pixels: torch.Tensor) -> torch.Tensor:
+    result = allocate(pixels.movedim(-3, -1).shape, pixels.dtype)
+    for channel in range(3):
+        bits(result)[..., channel] = bits(pixels)[..., channel, :, :]
+    return result

@@ -1,0 +1,54 @@
+"""What `generate` returned, as the text of each answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from transformers.utils import ModelOutput
+
+from ..errors import counted
+from ..tensors import Numbers, as_array, id_rows
+from .stopping import Stops
+
+Inputs = Mapping[str, Numbers] | Numbers  # the batch that `generate` was given, or its ids
+
+
+def prompt_ids(inputs: Inputs) -> np.ndarray:
+    """The (rows, length) ids that `generate` was given."""
+    ids = inputs["input_ids"] if isinstance(inputs, Mapping) else inputs
+    try:
+        return np.atleast_2d(as_array(ids, np.int64))
+    except (TypeError, ValueError):
+        raise ValueError("inputs must be the padded batch that was passed to generate") from None
+
+
+def new_ids(sequences: Numbers | ModelOutput, prompts: np.ndarray) -> list[list[int]]:
+    """What follows the prompt in each sequence. A prompt may have several."""
+    rows, length = id_rows(getattr(sequences, "sequences", sequences)), prompts.shape[1]
+    if len(rows) % len(prompts):
+        raise ValueError(
+            f"got {counted(len(rows), 'sequence')} for {counted(len(prompts), 'prompt')}; pass generate's inputs"
+        )
+    for index, row in enumerate(rows):
+        if not np.array_equal(row[:length], prompts[index * len(prompts) // len(rows)]):
+            raise ValueError(
+                f"row {index} does not begin with its prompt; pass all that generate returned, and its inputs"
+            )
+    return [row[length:].tolist() for row in rows]
+
+
+def answer_text(ids: list[int], stops: Stops) -> str:
+    """The text up to the first stop or EOS, without special tokens."""
+    vocabulary = stops.vocabulary
+    if vocabulary.eos_id in ids:
+        ids = ids[: ids.index(vocabulary.eos_id) + 1]
+    hidden = {*vocabulary.special_ids, vocabulary.eos_id, vocabulary.pad_id}
+    stop = stops.find(ids)
+    text, position = b"", 0
+    for id_ in ids:
+        piece = vocabulary.token_bytes(id_)
+        if id_ not in hidden:
+            text += piece if stop is None else piece[: max(stop - position, 0)]
+        position += len(piece)
+    return text.decode(errors="replace")

@@ -1,0 +1,104 @@
+"""Turns of question and answer, as a row or as rendered text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import BadValue
+from .marks import MarkedText
+from .segments import CAUSAL, PREFIX, PromptFormat, Row, Segment, without_last_newline
+from .vocabulary import IMAGE_TOKEN, Vocabulary
+
+# For servers and trainers that render the template themselves. The processor builds the same text in `render`.
+CHAT_TEMPLATE = """\
+{%- for message in messages -%}
+    {%- set content = message['content'] -%}
+    {%- set parts = [{'type': 'text', 'text': content}] if content is string else content -%}
+    {%- set text = parts | selectattr('type', 'equalto', 'text') | map(attribute='text') | join -%}
+    {%- set pages = parts | rejectattr('type', 'equalto', 'text') | list | length -%}
+    {%- if message['role'] not in (['user', 'human'] if loop.index is odd else ['assistant', 'gpt']) -%}
+        {{- raise_exception('The user speaks first and the assistant in turn, with no system message.') -}}
+    {%- elif pages and not loop.first -%}
+        {{- raise_exception('All pages must be in the first message.') -}}
+    {%- endif -%}
+    {%- if loop.first -%}
+        {{- '<image>' * pages + bos_token -}}
+    {%- endif -%}
+    {%- if loop.index is odd -%}
+        {{- (text.rstrip('\\r\\n') if text.endswith('\\n') else text) + '\\n' -}}
+    {%- else -%}
+        {%- generation -%}{{- text + eos_token -}}{%- endgeneration -%}
+    {%- endif -%}
+{%- endfor -%}
+"""
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    """A run of one token that stands for further content, marked in a column of its own."""
+
+    token: str
+    length: int
+    column: str
+
+    def row(self, form: PromptFormat, type_id: int) -> Row:
+        ids = [form.vocabulary.token_id(self.token)] * self.length
+        return [Segment(ids, type_id, columns={self.column: np.ones(self.length, bool)})]
+
+
+@dataclass(frozen=True)
+class Turn:
+    question: str
+    answer: str | None = None
+    lead: Sequence[str | Placeholder] = ()  # what stands before the question
+
+
+@dataclass(frozen=True)
+class Conversation:
+    turns: Sequence[Turn]
+    unfinished: bool = False  # The last answer has no EOS, for the model to continue.
+
+    def rows(self, form: PromptFormat, pages: int) -> list[Row]:
+        if self.unfinished and self.turns[-1].answer is None:
+            raise BadValue("ends with a question, so there is no answer to continue; leave continue_final_message out")
+        row = form.pages(pages) + form.bos()
+        for index, turn in enumerate(self.turns):
+            # A later question is causal: attended in both directions, it would show earlier answers to the prefix.
+            type_id = CAUSAL if index else PREFIX
+            for part in turn.lead:
+                row += form.text(part, type_id) if isinstance(part, str) else part.row(form, type_id)
+            row += form.question(turn.question, type_id)
+            if turn.answer is not None:
+                row += form.answer(turn.answer, finished=not self.unfinished or index < len(self.turns) - 1)
+        return [row]
+
+    def render(self, vocabulary: Vocabulary, pages: int) -> str:
+        """The text that a call reads back as this conversation. Refuses one for which there is no such text."""
+        text = IMAGE_TOKEN * pages + vocabulary.bos
+        for turn in self.turns:
+            text += without_last_newline(turn.question) + "\n"
+            if turn.answer is not None:
+                text += turn.answer + vocabulary.eos
+        if self.unfinished:
+            text = text.removesuffix(vocabulary.eos)
+        form = PromptFormat(vocabulary, page_length=1)
+        meant = _tokens(self.rows(form, pages))
+        with suppress(BadValue):
+            if _tokens(MarkedText(text, add_special_tokens=False).rows(form, pages)) == meant:
+                return text
+        raise BadValue(
+            "would not be read back the same from text: it has a control token spelled in a message, a line break in "
+            "an answered question, or an unfinished answer; pass tokenize=True, which takes any text"
+        )
+
+
+def is_builtin_template(template: str) -> bool:
+    return template.strip() == CHAT_TEMPLATE.strip()
+
+
+def _tokens(rows: Sequence[Row]) -> list[tuple[int, int, bool]]:
+    return [(id_, segment.type_id, segment.is_answer) for row in rows for segment in row for id_ in segment.ids]
