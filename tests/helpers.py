@@ -78,3 +78,30 @@ def run_python(code, *arguments, python=sys.executable, cwd=None, **environment)
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def write_pdf(text=b"/H 24 Tf (Invoice) Tj", *, catalogue=b"", page=b"", more=()):
+    """A one-page PDF. /H is Helvetica and /C a Chinese font that is not embedded. `more` are objects 5 and up."""
+    fonts = (
+        b"/H<</Type/Font/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding>>"
+        b"/C<</Type/Font/Subtype/Type0/BaseFont/Nowhere-Light/Encoding/UniGB-UCS2-H/DescendantFonts[<</Type/Font"
+        b"/Subtype/CIDFontType0/BaseFont/Nowhere-Light"
+        b"/CIDSystemInfo<</Registry(Adobe)/Ordering(GB1)/Supplement 2>>>>]>>"
+    )
+    objects = [
+        b"<</Type/Catalog/Pages 2 0 R%s>>" % catalogue,
+        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 300 200]/Contents 4 0 R/Resources<<FONTS>>%s>>" % page,
+        pdf_stream(b"BT 20 160 Td %s ET" % text),
+        *more,
+    ]
+    content, table = b"%PDF-1.7\n", b"xref\n0 %d\n0000000000 65535 f \n" % (len(objects) + 1)
+    for number, body in enumerate(objects, 1):
+        table += b"%010d 00000 n \n" % len(content)
+        content += b"%d 0 obj\n%s\nendobj\n" % (number, body.replace(b"FONTS", b"/Font<<%s>>" % fonts))
+    trailer = b"trailer\n<</Size %d/Root 1 0 R>>\nstartxref\n%d\n" % (len(objects) + 1, len(content))
+    return content + table + trailer + b"%%EOF\n"
+
+
+def pdf_stream(content, keys=b""):
+    return b"<<%s/Length %d>>\nstream\n%s\nendstream" % (keys, len(content), content)

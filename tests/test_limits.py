@@ -1,11 +1,11 @@
 import sys
 
 import pytest
-from helpers import pixels, run_python
+from helpers import pixels, run_python, saved
 from PIL import Image
 
 REFUSALS = """
-    import io, resource, signal, struct, warnings, zlib
+    import io, resource, signal, struct, zlib
     import numpy as np, pypdfium2, pytest
     from PIL import Image
     from divedoc import embedded_processor
@@ -18,24 +18,39 @@ REFUSALS = """
     ribbon, document = io.BytesIO(), pypdfium2.PdfDocument.new()
     document.new_page(10, 14400)
     document.save(ribbon)
+    claims = lambda count: (
+        b"%%PDF-1.4\\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj 2 0 obj<</Type/Pages/Count %d/Kids[3 0 R]>>endobj\\n"
+        b"3 0 obj<</Type/Page/MediaBox[0 0 9 9]>>endobj\\ntrailer<</Root 1 0 R>>\\n%%%%EOF" % count
+    )
+    endless = b"II*\\0" + b"".join(struct.pack("<IH", 8 + 6 * n, 0) for n in range(10**6))
+    nested = []
+    for _ in range(5000):
+        nested = [nested]
     p, page = embedded_processor(), Image.new("L", (9, 9))
     p(page)
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    opened, Image.MAX_IMAGE_PIXELS = Image.open(io.BytesIO(png(14500, 14500))), limit
     in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + 200 * 2**20,) * 2)
     signal.alarm(30)
     for images, text, limit in [
-        (png(13300, 13300), "", "175 megapixels"),
-        (png(60000, 60000), "", "175 megapixels"),
-        (Image.open(io.BytesIO(png(13300, 13300))), "", "175 megapixels"),
-        (np.broadcast_to(np.float32(0), (20000, 20000, 3)), "", "175 megapixels"),
+        (png(14500, 14500), "", "210 megapixels"),
+        (png(60000, 60000), "", "210 megapixels"),
+        (opened, "", "210 megapixels"),
+        (np.broadcast_to(np.float32(0), (20000, 20000, 3)), "", "210 megapixels"),
         (png(1000, 100001), "", "100:1"),
         (ribbon, "", "100:1"),
+        (claims(10**6), "", "10,000 a file"),
+        (claims(9000), "", "32 a row"),
+        (endless, "", "10,000 a file"),
+        ("/dev/zero", "", "not a regular file"),
         ([[page] * 33], "", "32 a row"),
         (page, "x" * 1_000_001, "1,000,000 a row"),
     ]:
         with pytest.raises(ValueError, match=f"^row 0.*{limit}"):
             p(images, text)
+    with pytest.raises(ValueError, match="nested over 16 deep"):
+        p(nested, "")
     print("refused")
 """
 
@@ -68,3 +83,48 @@ def test_every_way_in_has_the_limits(p, page):
     ):
         with pytest.raises(ValueError, match=r"^row 0 has .* over the limit"):
             call()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "TIFF"])
+def test_a_200_megapixel_photo_leaves_pillow_s_limit_alone(p, format, tmp_path):
+    limit = Image.MAX_IMAGE_PIXELS
+    Image.new("L", (16320, 12240), 255).save(tmp_path / "photo", format, compression="packbits")
+    assert (pixels(p, tmp_path / "photo")[0, :, 8:56] == 1).all()
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+def test_a_lower_limit_that_the_program_gave_pillow_holds(p, page, monkeypatch):
+    content = saved(page, "JPEG")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    with pytest.raises(ValueError, match="or Pillow's own"):
+        p(content)
+
+
+def test_deep_nesting_is_a_clear_error_everywhere(p, page):
+    deep, loop = [], {}
+    for _ in range(5000):
+        deep = [deep]
+    loop["path"] = loop
+    for call in (
+        lambda: p(deep, "q"),
+        lambda: p(loop, "q"),
+        lambda: p(page, deep),
+        lambda: p(page, "q", padding=deep),
+        lambda: p(page, "q", image_mean=deep),
+        lambda: p.image_processor(deep),
+        lambda: p.apply_chat_template(deep),
+        lambda: p.apply_chat_template([{"role": deep, "content": "q"}]),
+        lambda: p.apply_chat_template([{"role": "user", "content": deep}]),
+        lambda: p.collator()([{"image": deep, "question": "q", "answer": "a"}]),
+        lambda: p.collator()([{"image": page, "question": "q", "answers": deep}]),
+        lambda: p.encode_words(deep),
+        lambda: p.encode_words(["a"], deep),
+        lambda: p.encode_words(["a"], boxes=deep),
+        lambda: p.encode_regions(deep, (9, 9)),
+        lambda: p.encode_regions([], deep),
+        lambda: p.expand_image_tokens(deep),
+        lambda: p.decode_answers(deep, [[1]]),
+    ):
+        with pytest.raises((TypeError, ValueError)) as caught:
+            call()
+        assert len(str(caught.value)) < 300 and "divedoc" in str(caught.traceback[-1].path)

@@ -4,6 +4,7 @@ import importlib.util
 import pickle
 import sys
 import tempfile
+from pathlib import Path
 
 import torch
 from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
@@ -21,7 +22,7 @@ assert torch.equal(image_processor.finish(image_processor(path, dtype="uint8").p
 assert AutoTokenizer.from_pretrained(release).decode(inputs.input_ids[0, -8:]) == "$794.00<eos>"
 assert p.batch_decode(inputs.input_ids, skip_special_tokens=True) == ["Total?\n$794.00"]
 
-chat = [{"role": "user", "content": [{"type": "image", "path": path}, {"type": "text", "text": "Total?"}]}]
+chat = [{"role": "user", "content": [{"type": "image", "path": Path(path)}, {"type": "text", "text": "Total?"}]}]
 prompt = p.apply_chat_template(chat, tokenize=True, return_dict=True, return_tensors="pt")
 collate = pickle.loads(pickle.dumps(p.collator()))
 assert torch.equal(collate([{"image": path, "question": "Total?", "answers": ["$794.00"]}]).labels, inputs.labels)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -108,13 +108,15 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
         return_tensors: str | None = None,
         dtype: DType | None = None,
         device: Device | None = None,
+        image_root: str | os.PathLike[str] | None = None,
+        allowed_hosts: str | Iterable[str] | None = None,
         **overrides: object,
     ) -> BatchFeature:
         settings = self.settings(**overrides)
         rows = [flatten([member]) for member in as_list(images) or [images]]
         if images is None or not any(rows):
             raise ValueError("there are no pages; pass an image, a file or a list of them")
-        pages = [page for row in open_rows(rows, settings, Access()) for page in row]
+        pages = [page for row in open_rows(rows, settings, Access.parse(image_root, allowed_hosts)) for page in row]
         return BatchFeature({"pixel_values": _draw(pages, settings, tensor_kind(return_tensors), dtype, device)})
 
     def pixel_values(self, pages: Sequence[Page | None], settings: Settings, options: Options) -> Numbers:

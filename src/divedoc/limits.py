@@ -1,11 +1,13 @@
 """The stated limits on input."""
 
-from .errors import BadValue
+from .errors import BadValue, shown
 
-MAX_PAGE_PIXELS = 175_000_000
+MAX_PAGE_PIXELS = 210_000_000
 MAX_ASPECT_RATIO = 100
+MAX_FILE_PAGES = 10_000
 MAX_ROW_PAGES = 32
 MAX_ROW_CHARACTERS = 1_000_000
+MAX_NESTING = 16
 MAX_DOWNLOAD_BYTES = 256 * 2**20
 DOWNLOAD_SECONDS = 30.0
 
@@ -27,6 +29,11 @@ def check_aspect_ratio(width: float, height: float) -> None:
         )
 
 
+def check_file_pages(count: int) -> None:
+    if count > MAX_FILE_PAGES:
+        raise BadValue(f"has more pages than the limit of {MAX_FILE_PAGES:,} a file; split it into smaller files")
+
+
 def check_row_pages(count: int) -> None:
     if count > MAX_ROW_PAGES:
         raise BadValue(
@@ -42,6 +49,6 @@ def check_row_characters(count: int) -> None:
 
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
+        raise TypeError(f"{name} must be an integer, not {shown(value)}")
     if value.__index__() < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from transformers import PreTrainedTokenizerFast
 
+from .errors import shown
 from .limits import check_count
 from .settings import SETTING_NAMES, ImageOptions
 from .tensors import Device, DType
@@ -54,6 +55,7 @@ class CallOptions(ImageOptions, total=False):
     dtype: DType | None
     device: Device | None
     image_root: str | os.PathLike[str] | None
+    allowed_hosts: str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Options:
     dtype: DType | None
     device: Device | None
     image_root: str | os.PathLike[str] | None
+    allowed_hosts: str | Iterable[str] | None
     image: Mapping[str, Any]
 
 
@@ -119,6 +122,7 @@ def parse_options(kwargs: Mapping[str, Any], tokenizer: PreTrainedTokenizerFast)
         dtype=rest.pop("dtype", None),
         device=rest.pop("device", None),
         image_root=rest.pop("image_root", None),
+        allowed_hosts=rest.pop("allowed_hosts", None),
         image={name: rest.pop(name) for name in SETTING_NAMES if name in rest},
     )
     if options.device is not None and options.return_tensors != "pt":
@@ -137,6 +141,6 @@ def tensor_kind(return_tensors: object) -> str | None:
 
 def _choice(name: str, value: object, choices: Mapping[Any, Choice]) -> Choice:
     value = getattr(value, "value", value)  # transformers has an enum for each of these
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    if not isinstance(value, Hashable) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {shown(value)}")
     return choices[value]

@@ -6,7 +6,7 @@ This file is the front. Each method names its options, and hands over to the mod
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from transformers.utils import ModelOutput
 from typing_extensions import Unpack
 
 from .batches.batch import make_batch
-from .batches.call import Call
+from .batches.call import Call, access_of
 from .batches.chat import Chat
 from .batches.collator import Collator
 from .batches.content import ContentKind
@@ -35,7 +35,6 @@ from .hub.save import IDENTITY, check_not_subclass, processor_files, save_and_pu
 from .image_processing import DIVEdocImageProcessor
 from .model.check import ModelOrConfig, check_model
 from .options import CallOptions, ungroup
-from .pages.access import Access
 from .pages.documents import Document, Images, PageNumbers, PageSource, open_document
 from .pixels.plan import Plan, region_plan
 from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Size
@@ -72,6 +71,10 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
     segmentation_tags = staticmethod(segmentation_tags)
     split_fields = staticmethod(split_fields)
     decode_entities = staticmethod(decode_entities)
+
+    # What messages may read. They belong to a deployment, so they are never saved.
+    image_root: str | os.PathLike[str] | None = None
+    allowed_hosts: str | Iterable[str] = ()
 
     _saved_fingerprints: SavedFingerprints | None = None
 
@@ -111,9 +114,20 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         examples = question_examples(images, text, suffix, add_special_tokens)
         return make_batch(examples, call, labels=None if suffix is None else True)
 
-    def load_pages(self, source: PageSource, pages: PageNumbers = None, password: str | None = None) -> Document:
+    def load_pages(
+        self,
+        source: PageSource,
+        pages: PageNumbers = None,
+        password: str | None = None,
+        *,
+        image_root: str | os.PathLike[str] | None = None,
+        allowed_hosts: str | Iterable[str] | None = None,
+    ) -> Document:
         """A lazy sequence of upright RGB images. `pages` is a number, a slice or several numbers, counted from 0."""
-        return open_document(source, self.image_processor.settings(), Access(), pages, password)
+        access = access_of(self, image_root, allowed_hosts)
+        with naming("the call"):
+            source = access.confine(source)
+        return open_document(source, self.image_processor.settings(), access, pages, password)
 
     def apply_chat_template(
         self,
@@ -141,7 +155,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
             texts = chat.texts(chats, images)
             return texts if batched else texts[0]
         batch = make_batch(
-            chat.examples(chats, images),
+            chat.examples(chats, images, call.access),
             call,
             labels=False if add_generation_prompt else None,  # `generate` takes no labels.
             extras={"assistant_masks": 0} if return_assistant_tokens_mask else {},
@@ -230,6 +244,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         repo = Repo(pretrained_model_name_or_path, **take(*HUB_OPTIONS))
         image_settings, preferences = take(*SETTING_NAMES, "image_seq_length"), take(*PREFERENCES)
         parts = take("image_processor", "tokenizer", "chat_template", "region_frame")
+        access = take("image_root", "allowed_hosts")
         # `pipeline` passes the model's options on too.
         if (unknown := kwargs.keys() - IDLE_ON_LOAD) and "_from_pipeline" not in kwargs:
             raise TypeError(f"from_pretrained got unknown options: {', '.join(sorted(unknown))}")
@@ -253,6 +268,8 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
             )
         for name, value in preferences.items():
             setattr(processor.tokenizer, name, value)
+        for name, value in access.items():
+            setattr(processor, name, value)
         processor._saved_fingerprints = saved
         return processor
 

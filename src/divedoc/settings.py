@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypedDict
 
 import numpy as np
 
+from .errors import shown
 from .limits import MAX_PAGE_PIXELS, check_count
 
 VARIANTS = {
@@ -83,23 +86,38 @@ def _parse(name: str, value: Any) -> Any:
     if name == "size":
         return _parse_size(value)
     if name in ("image_mean", "image_std"):
-        values = tuple(map(float, np.ravel(value)))
-        if len(values) not in (1, 3) or not np.isfinite(values).all() or (name == "image_std" and 0 in values):
-            raise ValueError(f"{name} must be one finite number or three, and a deviation cannot be 0; got {value!r}")
+        values = _finite_numbers(value)
+        if len(values) not in (1, 3) or (name == "image_std" and 0 in values):
+            raise ValueError(
+                f"{name} must be one finite number or three, and a deviation cannot be 0; got {shown(value)}"
+            )
         return values * (3 // len(values))
     if name.endswith("data_format"):
         if value not in DATA_FORMATS:
-            raise ValueError(f"{name} must be 'channels_first' or 'channels_last', not {value!r}")
+            raise ValueError(f"{name} must be 'channels_first' or 'channels_last', not {shown(value)}")
         return DATA_FORMATS[DATA_FORMATS.index(value)]  # a plain string, where transformers' enum was given
     if name == "resample":
         if value not in range(6):
-            raise ValueError(f"resample must be one of Pillow's filters 0 to 5, such as Image.BICUBIC, not {value!r}")
+            raise ValueError(
+                f"resample must be one of Pillow's filters 0 to 5, such as Image.BICUBIC, not {shown(value)}"
+            )
         return int(value)
     if name == "rescale_factor":
-        return float(value)
+        if len(values := _finite_numbers(value)) != 1:
+            raise ValueError(f"rescale_factor must be a finite number, such as 1 / 255, not {shown(value)}")
+        return values[0]
     if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
+        raise TypeError(f"{name} must be True or False, not {shown(value)}")
     return bool(value)
+
+
+def _finite_numbers(value: Any) -> tuple[float, ...]:
+    """Empty if there is anything else among them."""
+    with suppress(TypeError, ValueError):
+        values = tuple(map(float, np.ravel(value)))
+        if all(map(math.isfinite, values)):
+            return values
+    return ()
 
 
 def _parse_size(size: Any) -> Size:
@@ -110,7 +128,7 @@ def _parse_size(size: Any) -> Size:
     else:
         edges = dict(size) if isinstance(size, Mapping) or hasattr(size, "height") else {}
         if {name for name, edge in edges.items() if edge is not None} != {"height", "width"}:
-            raise ValueError(f"size must look like {{'height': 2048, 'width': 2048}}, not {size!r}")
+            raise ValueError(f"size must look like {{'height': 2048, 'width': 2048}}, not {shown(size)}")
         width, height = edges["width"], edges["height"]
     check_count("the width in size", width)
     check_count("the height in size", height)

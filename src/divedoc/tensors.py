@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from .errors import shown
+
 Array = np.ndarray | torch.Tensor
 Numbers = Array | Sequence[Any]  # ids or scores, nested to any depth
 DType = torch.dtype | np.dtype | type | str
@@ -13,16 +15,25 @@ Device = torch.device | str | int
 
 
 def as_array(values: Numbers, dtype: type | None = None) -> np.ndarray:
-    """`dtype` is for values that are not a tensor."""
+    """`dtype` is for values that are not a tensor. Torch computes nothing here: its threads hang after a fork."""
     if isinstance(values, torch.Tensor):
-        return (values.float() if values.is_floating_point() else values).numpy(force=True)
-    return np.asarray(values, dtype)
+        if values.dtype != torch.bfloat16:
+            return values.numpy(force=True)
+        upper_halves = values.detach().view(torch.int16).numpy(force=True)
+        return (upper_halves.astype(np.int32) << 16).view(np.float32)
+    try:
+        return np.asarray(values, dtype)
+    except ValueError:
+        raise ValueError(f"expected numbers in rows of one length, not {shown(values)}") from None
 
 
 def is_batch(ids: Numbers) -> bool:
-    return len(ids) > 0 and np.ndim(ids[0]) > 0
+    return len(ids) > 0 and (isinstance(ids[0], (list, tuple)) or np.ndim(ids[0]) > 0)
 
 
 def id_rows(ids: Numbers) -> list[np.ndarray]:
     """The rows of a batch, which may be ragged, or one row as a batch of one."""
-    return [as_array(row, np.int64) for row in (ids if is_batch(ids) else [ids])]
+    rows = [as_array(row, np.int64) for row in (ids if is_batch(ids) else [ids])]
+    if any(row.ndim != 1 for row in rows):
+        raise ValueError("ids must be one row or a batch of rows, and these are nested deeper")
+    return rows

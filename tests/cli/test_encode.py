@@ -72,6 +72,8 @@ def test_the_preview_draws_regions_where_they_are_on_the_page(tmp_path):
         (["encode", SAMPLE, "--pages", "3-1"], "--pages has '3-1'"),
         (["encode", SAMPLE, "--pages", "1-99999999999"], "has 1 page, so no page 1"),
         (["encode", SAMPLE, "--preview", SAMPLE], "would be overwritten"),
+        (["encode", SAMPLE, "-o", "x.png", "--preview", "./x.png"], "is the other output"),
+        (["encode", SAMPLE, "--preview", "x.pgn"], "names no picture format"),
         (["encode", SAMPLE, SAMPLE, "-qa", "-qb", "-qc"], "2 files and 3 questions"),
         (["build", "out", "--variant", "big"], "unknown variant 'big'"),
         (["verify", "./lost"], "not a folder"),

@@ -1,19 +1,19 @@
-"""Files of many pages, URLs, and files that cannot be read."""
+"""Files of many pages, and files that cannot be read."""
 
 import io
+import os
+import re
+import struct
 import sys
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pypdfium2
 import pytest
 from helpers import draw_page, noise, pixels, saved
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 
-from divedoc.pages import pdf, raster, sources
+from divedoc.pages import pdf, pdfium, raster
 
 PAGES = [draw_page(seed) for seed in (0, 15, 30)]
 TIFF = saved(PAGES[0], "TIFF", save_all=True, append_images=PAGES[1:], compression="tiff_lzw")
@@ -69,11 +69,11 @@ def test_pdf_pages_come_in_order_and_rotation_is_honoured(p):
 
 
 def test_a_long_pdf_is_rendered_lazily(p, monkeypatch):
-    document, buffer, rendered, render = pypdfium2.PdfDocument.new(), io.BytesIO(), [], pdf.Pdf._render
+    document, buffer, rendered, render = pypdfium2.PdfDocument.new(), io.BytesIO(), [], pdf.Pdf.read
     for _ in range(1000):
         document.new_page(600, 800)
     document.save(buffer)
-    monkeypatch.setattr(pdf.Pdf, "_render", lambda self, number: rendered.append(number) or render(self, number))
+    monkeypatch.setattr(pdf.Pdf, "read", lambda self, number: rendered.append(number) or render(self, number))
     pages = p.load_pages(buffer)
     assert len(pages) == 1000 and pages[700:][5].getextrema() == ((255, 255),) * 3
     with pytest.raises(ValueError, match=r"row 0 has 1,000 pages, over the limit of 32 a row; .*load_pages"):
@@ -136,61 +136,11 @@ def test_missing_extras_name_their_install_command(p, monkeypatch):
     for library in "pillow_heif", "pypdfium2":
         monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.setattr(raster, "_register_heif", raster._register_heif.__wrapped__)
-    monkeypatch.setattr(pdf, "_pdfium", pdf._pdfium.__wrapped__)
+    monkeypatch.setattr(pdfium, "library", pdfium.library.__wrapped__)
     with pytest.raises(ValueError, match="pip install pillow-heif"):
         p(b"\0\0\0\x18ftypheic" + bytes(40))
     with pytest.raises(ValueError, match="pip install pypdfium2"):
         p(PDF)
-
-
-class Site(BaseHTTPRequestHandler):
-    def do_GET(self):
-        name = self.path.partition("?")[0]
-        self.send_response(404 if name == "/gone" else 200)
-        if name in ("/announced", "/short"):
-            self.send_header("Content-Length", str(10**12 if name == "/announced" else len(TIFF) + 1))
-        self.end_headers()
-        try:
-            for _ in range(40 if name == "/slow" else 0):
-                self.wfile.write(b"x")
-                time.sleep(0.05)
-            self.wfile.write(bytes(2**21) if name == "/large" else TIFF)
-        except ConnectionError:
-            pass
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def site():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-@pytest.mark.parametrize("name", ["scan.tif", "März scan.tif"])
-def test_a_url(p, site, name):
-    np.testing.assert_array_equal(pixels(p, f"{site}/{name}"), pixels(p, PAGES))
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("gone", "404"),
-        ("announced", "limit of 1 MiB"),
-        ("large", "limit of 1 MiB"),
-        ("slow", "timed out"),
-        ("short", "cut short"),
-    ],
-)
-def test_a_url_that_fails(p, site, name, cause, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_DOWNLOAD_BYTES", 2**20)
-    monkeypatch.setattr(sources, "DOWNLOAD_SECONDS", 0.5 if name == "slow" else 30)
-    with pytest.raises(ValueError, match=rf"row 0: {site}/{name} could not be fetched \(.*{cause}") as caught:
-        p(f"{site}/{name}?signature=secret")
-    assert "secret" not in str(caught.value)
 
 
 def test_real_formats(p, data):
@@ -204,3 +154,91 @@ def test_real_formats(p, data):
     for password, cause in (None, "is password-protected"), ("guess", "does not open with that password"):
         with pytest.raises(ValueError, match=f"pdf_password.pdf {cause}"):
             p.load_pages(data / "formats/pdf_password.pdf", password=password)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PDF", "BMP"])
+@pytest.mark.parametrize("same_time", [False, True], ids=["later", "within the clock's tick"])
+def test_a_replaced_file_never_gives_its_new_pages(p, format, same_time, tmp_path, monkeypatch):
+    monkeypatch.setattr("divedoc.pages.sources.SETTLING_SECONDS", 60 if same_time else 0)
+    path = tmp_path / "scan"
+    PAGES[0].save(path, format)
+    before, pages = path.stat(), p.load_pages(path)
+    PAGES[1].save(path, format)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns + (0 if same_time else 1000)))
+    with pytest.raises(ValueError, match="scan has changed since it was opened"):
+        pages[0]
+
+
+def test_a_png_with_bulky_metadata(p):
+    texts, exif = PngImagePlugin.PngInfo(), Image.Exif()
+    texts.add_itxt("XML:com.adobe.xmp", " " * 3_000_000, zip=True)
+    exif[274] = 3
+    content = saved(PAGES[0].rotate(180), "PNG", pnginfo=texts, icc_profile=bytes(2_000_000), exif=exif)
+    assert p.load_pages(content)[0].tobytes() == PAGES[0].tobytes()
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str)
+def test_a_jpeg_may_lack_its_end_mark_and_nothing_else(p, options):
+    whole = saved(Image.fromarray(noise(40, 56)), "JPEG", **options)
+    for source in whole[:-1], whole[:-2], Image.open(io.BytesIO(whole[:-2])):
+        np.testing.assert_array_equal(pixels(p, source), pixels(p, whole))
+    at_markers = [match.start() for match in re.finditer(rb"\xff[\xc4\xd0-\xd7\xda]", whole)]
+    for length in [*range(20, len(whole) - 8, 37), *at_markers]:
+        with pytest.raises(ValueError, match="truncated"):
+            pixels(p, whole[:length])
+
+
+def with_tag(content, page, tag, value):
+    image = Image.open(io.BytesIO(content))
+    image.seek(page)
+    at = content.index(struct.pack("<HHI", tag, 3, 1), image.tag_v2.offset) + 8
+    return content[:at] + struct.pack("<H", value) + content[at + 2 :]
+
+
+@pytest.mark.parametrize("bad", [0, 2])
+@pytest.mark.parametrize(
+    ("code", "name"), [(34712, "JPEG 2000"), (50001, "WebP"), (6, "old-style JPEG"), (99, "an unknown")]
+)
+def test_a_tiff_page_in_an_unread_codec_fails_alone(p, bad, code, name, tmp_path):
+    (tmp_path / "scan.tif").write_bytes(with_tag(TIFF, bad, 259, code))
+    pages = p.load_pages(tmp_path / "scan.tif")
+    assert all(pages[n].tobytes() == PAGES[n].tobytes() for n in {0, 1, 2} - {bad})
+    with pytest.raises(ValueError, match=rf"page {bad} of \S+ uses {name} compression .*convert it"):
+        pages[bad]
+
+
+@pytest.mark.parametrize("big", [False, True])
+def test_each_tiff_page_reads_only_its_own_tags(p, big, monkeypatch):
+    pages = [Image.new("L", (8, 8), n) for n in range(60)]
+    document = p.load_pages(saved(pages[0], "TIFF", save_all=True, append_images=pages[1:], big_tiff=big))
+    loads, load = [], TiffImagePlugin.ImageFileDirectory_v2.load
+    monkeypatch.setattr(TiffImagePlugin.ImageFileDirectory_v2, "load", lambda *given: loads.append(1) or load(*given))
+    assert [document[n].getpixel((0, 0))[0] for n in range(60)] == list(range(60)) and len(loads) <= 4 * 60
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [(saved(PAGES[0], "EPS"), "PostScript or EPS"), (b"\xff\x0a" + bytes(99), "JPEG XL")],
+    ids=["EPS", "JXL"],
+)
+def test_other_formats_are_named_and_start_no_program(p, content, name, monkeypatch):
+    monkeypatch.setattr("PIL.EpsImagePlugin.Ghostscript", lambda *_, **__: pytest.fail("Ghostscript was run"))
+    with pytest.raises(ValueError, match=f"is in {name}, which is not read here; convert it"):
+        p(content)
+
+
+def test_the_hard_files(p, data):
+    def pages(name, *numbers):
+        return [page.tobytes() for page in p.load_pages(data / "hard" / name, numbers or None)]
+
+    assert pages("form_split.pdf") == pages("form_whole.pdf")
+    assert (
+        len(pages("page3_jpeg2000.tif", 0, 1) + pages("eof_short.pdf") + pages("no_eoi.jpg") + pages("big_xmp.png"))
+        == 5
+    )
+    assert p.load_pages(data / "hard/xmp_only.jpg")[0].size == (400, 560)
+    assert p.load_pages(Image.open(data / "hard/fax_orientation1.tif").convert("RGB"))[0].size == (400, 583)
+    assert p.load_pages(data / "formats/rgba_text_transparent_bg.png")[0].getextrema() == ((0, 255),) * 3
+    for name, cause in {"xfa_dynamic.pdf": "XFA", "portfolio.pdf": "portfolio", "webp.tif": "WebP"}.items():
+        with pytest.raises(ValueError, match=cause):
+            pages(name)

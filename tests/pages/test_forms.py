@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import draw_page, noise, pixels, saved
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps, PngImagePlugin
 
-from divedoc.pages.upright import INVERSES, ORIENTATIONS
+from divedoc.pages.orientation import INVERSES, ORIENTATIONS
 
 CLEAN = draw_page()
 GREY = CLEAN.convert("L")
@@ -133,19 +133,76 @@ def test_orientation_is_applied_once(p, orientation, format, mode, tmp_path, eit
     ):
         np.testing.assert_array_equal(pixels(p, source), pixels(p, clean))
     np.testing.assert_array_equal(pixels(p, p.load_pages(path)[0]), pixels(p, clean))
-    np.testing.assert_array_equal(pixels(p, path, do_exif_transpose=False), pixels(p, stored))
+    fresh = Image.open(path)
+    for source in path, fresh, fresh, used:
+        np.testing.assert_array_equal(pixels(p, source, do_exif_transpose=False), pixels(p, stored))
 
 
 @pytest.mark.parametrize("format", ["TIFF", "PNG"])
 def test_fax_pixels_are_made_square(p, format):
     squashed = BILEVEL.resize((90, 60))
     clean, fax = squashed.resize((90, 120)), saved(squashed, format, dpi=(200, 100))
-    for source in fax, Image.open(io.BytesIO(fax)), p.load_pages(fax)[0]:
+    opened = Image.open(io.BytesIO(fax))
+    for source in fax, opened, p.load_pages(fax)[0], opened.convert("RGB"), opened.resize((90, 120)):
         np.testing.assert_array_equal(pixels(p, source), pixels(p, clean))
     with pytest.raises(ValueError, match=r"row 0: .*not square.*Image\.open.*info\.pop\('dpi'\)"):
-        pixels(p, derived := Image.open(io.BytesIO(fax)).resize((90, 120)))
-    derived.info.pop("dpi")
-    np.testing.assert_array_equal(pixels(p, derived), pixels(p, clean))
+        pixels(p, strip := opened.crop((0, 0, 90, 9)))
+    strip.info.pop("dpi")
+    assert p.load_pages(strip)[0].size == (90, 9)
+
+
+@pytest.mark.parametrize(
+    ("edit", "size"),
+    [
+        (lambda fax: fax.convert("RGB"), (1728, 2290)),
+        (lambda fax: fax.resize((1728, 2290)), (1728, 2290)),
+        (lambda fax: fax.resize((830, 1100)), (830, 1100)),
+        (lambda fax: fax.resize((864, 550)), (864, 1145)),
+        (lambda fax: fax.rotate(90, expand=True), (2290, 1728)),
+        (lambda fax: fax.resize((1728, 2290)).rotate(90, expand=True), (2290, 1728)),
+    ],
+)
+def test_a_fax_is_stretched_once_whatever_was_done_to_it(p, edit, size):
+    fax = Image.open(io.BytesIO(saved(Image.new("1", (1728, 1100)), "TIFF", dpi=(204, 98))))
+    assert p.load_pages(edit(fax))[0].size == size
+
+
+def test_a_photo_that_was_turned_by_hand_is_left(p):
+    exif = Image.Exif()
+    exif[274], exif[0x8769] = 6, {40962: 120, 40963: 90}
+    photo = Image.open(io.BytesIO(saved(CLEAN.rotate(90, expand=True), "PNG", exif=exif)))
+    turned = photo.rotate(-90, expand=True)
+    for source in photo, turned, saved(turned, "PNG", exif=exif):
+        assert p.load_pages(source)[0].tobytes() == CLEAN.tobytes()
+    assert p.load_pages(turned.resize((45, 60)))[0].size == (45, 60)
+    assert p.load_pages(photo.crop((0, 0, 30, 90)))[0].size == (90, 30)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_an_orientation_in_xmp_alone_is_ignored(p, format):
+    xmp, texts, exif = b'<rdf:Description tiff:Orientation="6"/>', PngImagePlugin.PngInfo(), Image.Exif()
+    texts.add_itxt("XML:com.adobe.xmp", xmp.decode())
+    content = saved(CLEAN, format, xmp=xmp, pnginfo=texts, tiffinfo={700: xmp})
+    for source in content, Image.open(io.BytesIO(content)):
+        assert p.load_pages(source)[0].size == (90, 120)
+    exif[274] = 6
+    assert p.load_pages(saved(CLEAN, format, xmp=xmp, pnginfo=texts, exif=exif))[0].size == (120, 90)
+
+
+@pytest.mark.parametrize(
+    ("ink", "card", "logo", "ground"),
+    [("white", 0, 0, 0), ("#eee", 0, 1, 0), ("black", 0, 0, 255), ("black", 1, 0, 255), ("red", 0, 1, 255)],
+)
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_only_light_ink_is_laid_on_black(p, ink, card, logo, ground, mode):
+    image = Image.new("RGBA", (300, 200))
+    draw = ImageDraw.Draw(image)
+    if card:
+        draw.rectangle((10, 10, 150, 150), "white")
+    if logo:
+        draw.ellipse((250, 20, 270, 40), "navy")
+    draw.text((20, 60), "Total 794", ink, font_size=24)
+    assert p.load_pages(saved(image.convert(mode), "PNG"))[0].getpixel((0, 199)) == (ground,) * 3
 
 
 @pytest.mark.parametrize(("dpi", "size"), [((204, 98), (90, 250)), ((204, 196), (90, 120)), ((300, 1), (90, 120))])

@@ -140,6 +140,9 @@ def test_compiled_code_is_cached_and_needs_no_cache(tmp_path):
     assert run_python(code, cwd=tmp_path, **nowhere).stdout.split() == ["0", "1"]
     blocked.unlink()
     assert [run_python(code, cwd=tmp_path).stdout.split()[0] for _ in range(2)] == ["0", "1"]
+    for index, path in enumerate(sorted(blocked.glob("*.nbi"))[::2] + sorted(blocked.glob("*.nbc"))):
+        path.write_bytes(path.read_bytes()[: index % 2 * 99])
+    assert [run_python(code, cwd=tmp_path).stdout.split()[0] for _ in range(2)] == ["0", "1"]
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB"])

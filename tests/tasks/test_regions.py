@@ -1,5 +1,9 @@
+from decimal import Decimal
+from fractions import Fraction
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -88,3 +92,11 @@ def test_page_boxes_agree_with_supervision(p, size, fractions):
     theirs = supervision.Detections.from_vlm(supervision.VLM.PALIGEMMA, text, resolution_wh=size).xyxy[0]
     ours, one_bin = np.array(p.decode_regions(text, size)[0].box), np.array(size * 2) / 1023
     assert (abs(theirs - ours) <= one_bin).all() and (abs(ours - box) <= one_bin).all()
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.int16, np.float16, np.float32, Decimal, Fraction, torch.tensor])
+def test_boxes_of_any_numeric_type_give_the_same_tokens(p, kind):
+    for edge in range(101, 250, 3):
+        box, size = (3, 100, edge, 250), (251, 253)
+        expected = p.encode_regions([{"box": box}], size)
+        assert p.encode_regions([{"box": tuple(map(kind, box))}], tuple(map(kind, size))) == expected

@@ -177,3 +177,11 @@ def test_gold_tags_survive_real_corpora(any_vocabulary, data, name):
     for entities, document, gold in zip(p.decode_entities(inputs.labels, inputs, names), words, tags, strict=True):
         assert [(e.label, e.start, e.end) for e in entities] == spans_of(gold)
         assert all(e.text == separator.join(document[e.start : e.end]) for e in entities)
+
+
+def test_predictions_that_name_no_tag(p):
+    inputs = p.encode_words(["a", "b"], [1, 4], return_tensors="pt")
+    with pytest.raises(ValueError, match="row 0 has one float32 value for each token; pass integer ids"):
+        p.decode_entities(inputs.labels + 0.5, inputs, NAMES)
+    with pytest.raises(ValueError, match="row 0 has NaN among its logits"):
+        p.decode_entities(torch.full((*inputs.labels.shape, 10), torch.nan, dtype=torch.bfloat16), inputs, NAMES)

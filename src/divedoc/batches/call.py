@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from transformers import ProcessorMixin
@@ -33,5 +34,14 @@ class Call:
             processor.image_processor,
             processor.image_processor.settings(**options.image),
             options,
-            Access.parse(options.image_root),
+            access_of(processor, options.image_root, options.allowed_hosts),
         )
+
+
+def access_of(
+    processor: ProcessorMixin, image_root: str | os.PathLike[str] | None, allowed_hosts: str | Iterable[str] | None
+) -> Access:
+    return Access.parse(
+        processor.image_root if image_root is None else image_root,
+        processor.allowed_hosts if allowed_hosts is None else allowed_hosts,
+    )

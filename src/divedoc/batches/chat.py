@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from transformers import PreTrainedTokenizerFast
 
 from ..errors import BadType, BadValue, each_row
+from ..pages.access import Access
 from ..pages.documents import Images, PageSource
 from ..tokens.conversation import Conversation, is_builtin_template
 from ..tokens.marks import MarkedText
 from ..tokens.vocabulary import vocabulary_of
 from .example import Example
-from .messages import Message, MessagePages, fill_placeholders, parse_content, parse_messages
+from .messages import Message, MessagePages, page_sources, parse_content, parse_messages
 from .pairing import pair
 
 
@@ -42,10 +43,10 @@ class Chat:
 
         return each_row(render, chats)
 
-    def examples(self, chats: Sequence[object], images: Images) -> list[Example]:
+    def examples(self, chats: Sequence[object], images: Images, access: Access) -> list[Example]:
         def example(messages: Sequence[Message], beside: Sequence[PageSource]) -> Example:
             text, pages = self._read(messages)
-            return Example(fill_placeholders(pages, beside), text)
+            return Example(page_sources(pages, beside, access), text)
 
         return each_row(example, chats, pair([images] if len(chats) == 1 else images, [""] * len(chats)))
 

@@ -60,7 +60,7 @@ class Collator(Portable):
             Tagger.parse(label2id, label_all_tokens=label_all_tokens, separator=separator, stride=stride),
             [ContentKind(**kind) if isinstance(kind, Mapping) else kind for kind in content],
         )
-        self.options: dict[str, object] = {"padding": True, "image_root": Access.parse(image_root).root}
+        self.options: dict[str, object] = {"padding": True, "image_root": Access.parse(image_root, ()).root}
         if mode == "predict":
             self.options["padding_side"] = "left"
         if max_length is not None:

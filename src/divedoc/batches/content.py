@@ -15,6 +15,7 @@ import torch
 from ..errors import BadValue
 from ..limits import check_count
 from ..pages.sources import is_url, source_name
+from ..pixels.values import stack
 from ..tokens.conversation import Placeholder, Turn
 from .messages import late_page
 
@@ -94,5 +95,5 @@ def load_content(kind: ContentKind, files: Sequence[tuple[ContentKind, Path]]) -
     values = [kind.load(path) for owner, path in files if owner is kind]
     arrays = all(isinstance(value, (np.ndarray, torch.Tensor)) for value in values)
     if arrays and len({tuple(value.shape) for value in values}) == 1:
-        return torch.stack([torch.as_tensor(value) for value in values])
+        return stack([torch.as_tensor(value) for value in values])
     return values

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from ..errors import BadType, BadValue, counted
+from ..errors import BadType, BadValue, counted, shown
 from ..limits import check_row_characters
+from ..pages.access import Access
 from ..pages.documents import PageSource
 from ..tokens.conversation import Turn
 
@@ -38,11 +39,13 @@ def parse_messages(messages: object) -> tuple[list[Turn], MessagePages]:
                 raise BadValue(f"has tool calls in message {index}, which DIVE-Doc cannot make; remove them")
             keys = ("role", "content") if message.get("role") else ("from", "value")
             message = [message.get(key) for key in keys]
-        role, expected = str(message[0]).lower(), ("user", "assistant")[index % 2]
+        role, expected = message[0].lower() if isinstance(message[0], str) else None, ("user", "assistant")[index % 2]
         if role == "system":
             raise BadValue("has a system message, which DIVE-Doc has no place for; drop it, or put it in the question")
-        if ROLES.get(role) != expected:
-            raise BadValue(f"has {message[0]!r} in message {index}, where {expected!r} should speak; the two alternate")
+        if ROLES.get(role or "") != expected:
+            raise BadValue(
+                f"has {shown(message[0])} in message {index}, where {expected!r} should speak; the two alternate"
+            )
         text, pages = parse_content(message[1], index)
         if pages and index:
             raise late_page(index)
@@ -85,11 +88,15 @@ def parse_content(content: object, index: int) -> tuple[str, MessagePages]:
 def _source(key: str, value: Any) -> PageSource | None:
     if key == "image_url" and isinstance(value, Mapping):
         return value.get("url")
-    return f"data:;base64,{value}" if key == "base64" and not value.startswith("data:") else value
+    if key == "base64" and isinstance(value, str) and not value.startswith("data:"):
+        return f"data:;base64,{value}"
+    return value
 
 
-def fill_placeholders(in_messages: MessagePages, beside: Sequence[PageSource]) -> list[PageSource]:
-    """Put pages that were passed beside the messages in place of the placeholders."""
+def page_sources(in_messages: MessagePages, beside: Sequence[PageSource], access: Access) -> list[PageSource]:
+    """The messages' pages, with those that were passed beside them in place of the placeholders."""
+    for source in in_messages:
+        access.check_from_message(source)
     if not in_messages:
         return list(beside)
     wanted = sum(source is None for source in in_messages)

@@ -47,7 +47,7 @@ class RowReader:
         return Example(flatten(column(row, "pages")), text)
 
     def _questions(self, row: DatasetRow, call: Call) -> Example:
-        turns, sources = read_questions(row)
+        turns, sources = read_questions(row, call.access)
         if not self.training:
             turns[-1] = replace(turns[-1], answer=None)
         elif turns[0].answer is None:

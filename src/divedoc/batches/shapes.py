@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import BadValue, counted
+from ..pages.access import Access
 from ..pages.documents import PageSource, flatten
 from ..tokens.conversation import Turn
 from ..tokens.vocabulary import IMAGE_TOKEN
-from .messages import fill_placeholders, is_message, parse_messages
+from .messages import is_message, page_sources, parse_messages
 
 DatasetRow = Mapping[str, Any] | Sequence[Any]
 
@@ -53,12 +54,12 @@ def row_messages(row: Any) -> Any:
     return [("user", question), *([] if answer is None else [("assistant", answer)])]
 
 
-def read_questions(row: DatasetRow) -> tuple[list[Turn], list[PageSource]]:
+def read_questions(row: DatasetRow, access: Access) -> tuple[list[Turn], list[PageSource]]:
     turns, in_messages = parse_messages(row_messages(row))
     beside = flatten(column(row, "pages"))
     if beside and not in_messages:
         turns[0] = replace(turns[0], question=_without_marks(turns[0].question, len(beside)))
-    return turns, fill_placeholders(in_messages, beside)
+    return turns, page_sources(in_messages, beside, access)
 
 
 def _without_marks(question: str, pages: int) -> str:

@@ -20,6 +20,9 @@ app = typer.Typer(
 )
 
 Variant = Annotated[str, Option(help="frd (2048x2048), ard-hres (2560x1920) or ard-lres (1536x1536).")]
+AllowedHosts = Annotated[
+    list[str] | None, Option("--allow-host", metavar="HOST", help="Fetch from this host though it is not public.")
+]
 Tokenizer = Annotated[
     str | None,
     Option(
@@ -37,6 +40,7 @@ def encode(
     revision: Annotated[str | None, Option(help="A tag or commit of --repo.")] = None,
     pages: Annotated[str | None, Option(help="Pages of each file, counted from 0, such as 0,2-4.")] = None,
     password: Annotated[str | None, Option(envvar="DIVEDOC_PDF_PASSWORD", help="Of a protected PDF.")] = None,
+    allowed_hosts: AllowedHosts = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the tensors as safetensors.")] = None,
     preview: Annotated[Path | None, Option(help="Draw what the model will see, with the answers' regions.")] = None,
 ) -> None:
@@ -51,6 +55,7 @@ def encode(
         revision=revision,
         pages=pages,
         password=password,
+        allowed_hosts=allowed_hosts or (),
         output=output,
         preview=preview,
     )

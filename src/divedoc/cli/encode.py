@@ -1,7 +1,6 @@
 """The `encode` command: files and questions to tensors, a report and a picture."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from safetensors.torch import save
@@ -10,6 +9,7 @@ from transformers import AutoProcessor
 from ..batches.pairing import pair
 from ..embedded import embedded_processor
 from ..files import write_file
+from .arguments import check_outputs, parse_pages, write_picture
 from .preview import contact_sheet
 
 
@@ -22,14 +22,13 @@ def encode_files(
     revision: str | None,
     pages: str | None,
     password: str | None,
+    allowed_hosts: Sequence[str],
     output: Path | None,
     preview: Path | None,
 ) -> list[str]:
     if revision and not repo:
         raise ValueError("--revision picks a version of --repo; pass both")
-    for target in filter(None, (output, preview)):
-        if any(Path(file).resolve() == target.resolve() for file in files):
-            raise ValueError(f"{target} is one of the pages, and would be overwritten; choose another name")
+    check_outputs(files, output, preview)
     processor = (
         AutoProcessor.from_pretrained(repo, revision=revision, trust_remote_code=True) if repo else embedded_processor()
     )
@@ -37,6 +36,7 @@ def encode_files(
         raise ValueError(
             f"{repo} holds a {type(processor).__name__}, not this project's processor; see `divedoc build`"
         )
+    processor.allowed_hosts = allowed_hosts
     documents = {file: processor.load_pages(file, parse_pages(pages) if pages else None, password) for file in files}
     questions = questions or [""] * len(answers or [""])
     try:
@@ -59,19 +59,5 @@ def encode_files(
     if output:
         write_file(output, save(dict(inputs), metadata={"vocabulary": processor.vocabulary_name}))
     if preview:
-        contact_sheet(processor, rows, answers or [""] * len(rows)).save(preview)
+        write_picture(preview, contact_sheet(processor, rows, answers or [""] * len(rows)))
     return report + [f"{'wrote':16}{path}" for path in (output, preview) if path]
-
-
-def parse_pages(text: str) -> Iterator[int]:
-    """
-    >>> list(parse_pages("0, 2-4"))
-    [0, 2, 3, 4]
-    """
-    spans = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d+)\s*(?:[-–]\s*(\d+)\s*)?", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
-            raise ValueError(f"--pages has {part!r}; write numbers or rising ranges, counted from 0, such as 0,2-4")
-        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return (number for span in spans for number in span)

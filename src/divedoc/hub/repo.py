@@ -89,7 +89,7 @@ class Repo:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON ({error}); correct it, or fetch it again") from None
     if not isinstance(content, dict):
         raise ValueError(f"{path} does not hold a JSON object; correct it, or fetch it again")

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ..errors import BadType, BadValue
 from ..limits import check_page_size
-from ..tensors import Array
+from ..tensors import Array, as_array
 from ..threads import spans
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -66,7 +66,8 @@ def _strips(array: Array) -> Iterator[tuple[int, np.ndarray]]:
     for top, bottom in spans(array.shape[0], STRIP_PIXELS // array.shape[1]):
         strip = array[top:bottom]
         if isinstance(strip, torch.Tensor):
-            strip = (strip.half() if strip.dtype == torch.bfloat16 else strip).numpy(force=True)
+            # As 16-bit floats, `to_bytes` rounds them, which undoes the error of their few digits.
+            strip = as_array(strip).astype(np.float16) if strip.dtype == torch.bfloat16 else as_array(strip)
         yield top, strip
 
 

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from ..errors import BadValue, counted, naming
-from ..limits import check_row_pages
+from ..limits import MAX_NESTING, check_row_pages
 from ..settings import Settings, Size
 from ..tensors import Array
 from .access import Access
@@ -21,8 +21,10 @@ from .arrays import channels_last
 from .bitmap import Bitmap
 from .pdf import Pdf
 from .raster import Raster, read_image
+from .resolution import square_size
 from .sources import find_file, source_name
-from .upright import from_array, square_size
+from .tiff import TIFF_SIGNATURES, Tiff
+from .upright import from_array
 
 
 class Decoder(Protocol):
@@ -31,7 +33,7 @@ class Decoder(Protocol):
     count: int
     size: Size  # of its largest page
 
-    def read(self, numbers: Iterable[int]) -> Iterator[Bitmap]: ...
+    def read(self, number: int) -> Bitmap: ...
 
 
 class InMemory:
@@ -49,12 +51,10 @@ class InMemory:
             height, width, _ = self.source.shape
         self.size = width, height
 
-    def read(self, numbers: Iterable[int]) -> Iterator[Bitmap]:
-        for _ in numbers:
-            if isinstance(self.source, Image.Image):
-                yield read_image(self.source, orient=self.orient)
-            else:
-                yield from_array(self.source)
+    def read(self, number: int) -> Bitmap:
+        if isinstance(self.source, Image.Image):
+            return read_image(self.source, orient=self.orient)
+        return from_array(self.source)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +67,7 @@ class Page:
 
     def decode(self) -> Bitmap:
         with naming(self.name):
-            (bitmap,) = self.decoder.read([self.number])
-        return bitmap
+            return self.decoder.read(self.number)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,23 +88,20 @@ class Document(Sequence[Image.Image]):
     def __getitem__(self, index: int | slice) -> Image.Image | Document:
         if isinstance(index, slice):
             return replace(self, numbers=self.numbers[index])
-        return next(iter(replace(self, numbers=[self.numbers[index]])))
+        return self._page(self.numbers[index]).decode().to_image()
 
     def __iter__(self) -> Iterator[Image.Image]:
-        pages = self.decoder.read(self.numbers)
-        for number in self.numbers:
-            with naming(self._page_name(number)):
-                image = next(pages).to_image()
-            yield image
+        return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'page')} of {self.name}>"
 
     def pages(self, prefix: str = "") -> list[Page]:
-        return [Page(prefix + self._page_name(number), self.decoder, number) for number in self.numbers]
+        return [self._page(number, prefix) for number in self.numbers]
 
-    def _page_name(self, number: int) -> str:
-        return self.name if self.decoder.count == 1 else f"page {number} of {self.name}"
+    def _page(self, number: int, prefix: str = "") -> Page:
+        name = self.name if self.decoder.count == 1 else f"page {number} of {self.name}"
+        return Page(prefix + name, self.decoder, number)
 
 
 PageSource = Image.Image | Array | str | os.PathLike[str] | bytes | IO[bytes] | Mapping[str, Any] | Document
@@ -120,7 +116,7 @@ def open_document(
     if not isinstance(source, Document):
         name, source = source_name(source), access.confine(source)
         with naming(name):
-            decoder = _decoder(source, settings, password)
+            decoder = _decoder(source, settings, access, password)
         source = Document(name, decoder, range(decoder.count))
     if pages is None or isinstance(pages, slice):
         return source[pages or slice(None)]
@@ -132,18 +128,20 @@ def open_document(
     return replace(source, numbers=numbers)
 
 
-def _decoder(source: PageSource, settings: Settings, password: str | None) -> Decoder:
+def _decoder(source: PageSource, settings: Settings, access: Access, password: str | None) -> Decoder:
     if isinstance(source, (Image.Image, np.ndarray, torch.Tensor)):
         return InMemory(source, settings)
-    file = find_file(source)
+    file = find_file(source, access.allowed_hosts)
     with file.open() as stream:
         head = stream.read(1024)
     if not head:
         raise BadValue("is empty (0 bytes); save or download it again")
+    if head.startswith(TIFF_SIGNATURES):
+        return Tiff(file, orient=settings.do_exif_transpose)
     if not head.startswith(b"%PDF-"):
         try:
-            return Raster(file, orient=settings.do_exif_transpose)
-        except ValueError:
+            return Raster(file, head, orient=settings.do_exif_transpose)
+        except BadValue:
             if b"%PDF-" not in head:  # PDF readers allow stray bytes before the header.
                 raise
     return Pdf(file, settings.size, password)
@@ -160,7 +158,9 @@ def open_rows(rows: Sequence[Sequence[PageSource]], settings: Settings, access: 
             for source in sources:
                 key = source if isinstance(source, str) else id(source)
                 if key not in opened:
-                    opened[key] = open_document(source, settings, access).pages(f"row {index}: ")
+                    document = open_document(source, settings, access)
+                    check_row_pages(len(document))
+                    opened[key] = document.pages(f"row {index}: ")
                 pages += opened[key]
                 check_row_pages(len(pages))
         result.append(pages)
@@ -178,9 +178,11 @@ def as_list(images: Images) -> list[Any] | None:
     return None
 
 
-def flatten(images: Images) -> list[Any]:
-    """The sources in any nesting of lists. None has none."""
+def flatten(images: Images, depth: int = 0) -> list[Any]:
+    """The sources in nested lists. None has none."""
     members = None if isinstance(images, Document) else as_list(images)
     if members is None:
         return [] if images is None else [images]
-    return [source for member in members for source in ([None] if member is None else flatten(member))]
+    if depth > MAX_NESTING:
+        raise ValueError(f"images has lists nested over {MAX_NESTING} deep; pass a list of pages for each row")
+    return [source for member in members for source in ([None] if member is None else flatten(member, depth + 1))]

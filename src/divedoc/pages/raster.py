@@ -1,69 +1,137 @@
-"""Decode image files through Pillow. A TIFF may hold many pages; any other file is one."""
+"""Decode image files through Pillow, and say why where that fails."""
 
 from __future__ import annotations
 
+import io
 import math
 import os
+import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, BinaryIO
+from typing import IO
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
-from ..errors import BadValue
-from ..limits import MAX_PAGE_PIXELS
-from ..settings import Size
-from .bitmap import Bitmap
+from ..errors import BadValue, InputError
+from ..limits import MAX_PAGE_PIXELS, check_page_size
+from .bitmap import SWAPS_AXES, Bitmap
+from .compression import check_compression
+from .jpeg import without_end_mark
+from .orientation import ORIENTATIONS, pending_transpose, tiff_tags, undoing_transpose
+from .png import PNG_SIGNATURE, png_size, without_bulky_metadata
+from .resolution import square_size
 from .sources import File
-from .upright import decode, normalise, square_size
+from .upright import normalise
 
+# Not every format that Pillow knows: it hands EPS to Ghostscript, and some others open whatever they wrap.
+FORMATS = (
+    "PNG", "JPEG", "TIFF", "WEBP", "JPEG2000", "BMP", "GIF", "PPM", "HEIF", "AVIF", "PCX", "PSD", "QOI", "SGI", "SUN",
+    "ICO", "DIB", "TGA",
+)  # fmt: skip
 HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
-THUMBNAIL_OR_MASK = 0b101  # bits of a TIFF frame's NewSubfileType
+UNREAD_FORMATS = {
+    rb"%!PS|\xc5\xd0\xd3\xc6": "PostScript or EPS",
+    rb"\xff\x0a|\0\0\0\x0cJXL ": "JPEG XL",
+    rb"....ftypavi[fs]": "AVIF",
+    rb"AT&TFORM": "DjVu",
+    rb"\x97JB2": "JBIG2",
+    rb"II\xbc": "JPEG XR",
+    rb"\xff\xd8.*\xff[\xc1-\xc3]\0.[\x0c\x10]": "JPEG with more than 8 bits a sample",
+    rb"\xff\xd8.*\xff\xf7\0": "JPEG-LS",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "an Office or ZIP format",
+    rb"\s*<.*svg": "SVG",
+}
+PILLOW_DEFAULT_LIMIT = 89_478_485  # It refuses twice as many pixels, which is under our limit.
 
 _decoding: dict[tuple[int, int], threading.Lock] = {}  # by process and image
 
 
 class Raster:
-    """An image file. Only its headers are read until a page is asked for."""
+    """An image file of one page. Of an animation, that is the first frame."""
 
-    def __init__(self, file: File, *, orient: bool) -> None:
+    count = 1
+
+    def __init__(self, file: File, head: bytes, *, orient: bool) -> None:
         self.file, self.orient = file, orient
-        with file.open() as stream, _readable():
-            sizes = _page_sizes(_open(stream), stream)
-        self.frames = list(sizes)
-        self.count = len(sizes)
-        self.size = max(sizes.values(), key=math.prod)
+        self.is_png = head.startswith(PNG_SIGNATURE)
+        with file.open() as stream, readable():
+            self.size = png_size(head) if self.is_png else open_image(stream).size
+        check_page_size(*self.size)
 
-    def read(self, numbers: Iterable[int]) -> Iterator[Bitmap]:
-        with self.file.open() as stream:
-            with _readable():
-                image = _open(stream)
-            for number in numbers:
-                with _readable():
-                    if image.format == "TIFF":
-                        image.seek(self.frames[number])
-                yield read_image(image, orient=self.orient)
+    def read(self, number: int) -> Bitmap:
+        with io.BytesIO(without_bulky_metadata(self.file.read())) if self.is_png else self.file.open() as stream:
+            with readable():
+                image = open_image(stream)
+            return read_image(image, orient=self.orient)
 
 
 def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
-    """The page in the frame that an image stands on."""
-    square_size(image)  # refuses it before it is decoded
+    """The page in an image's current frame."""
+    size = square_size(image)  # refuses it before it is decoded
     # Pillow decodes at first use, and two threads that do so to one image corrupt it.
     key = os.getpid(), id(image)
     try:
-        with _decoding.setdefault(key, threading.Lock()), _readable():
-            transpose = decode(image, orient=orient)
+        with _decoding.setdefault(key, threading.Lock()), readable(image):
+            image = _loaded(image)
+            transpose = pending_transpose(image) if orient else undoing_transpose(image)
     finally:
         _decoding.pop(key, None)
-    return normalise(image, transpose)
+    return normalise(image, size, transpose)
 
 
-def _open(stream: BinaryIO) -> Image.Image:
-    if stream.read(12)[4:].startswith(HEIF_BRANDS) and not _register_heif():
-        raise ImportError("is a HEIC image, which needs pillow-heif: pip install pillow-heif")
-    return Image.open(stream)
+def open_image(stream: IO[bytes]) -> Image.Image:
+    head = stream.read(2**16)
+    if head[4:].startswith(HEIF_BRANDS) and not _register_heif():
+        raise BadValue("is a HEIC image, which needs pillow-heif: pip install pillow-heif")
+    Image.init()
+    formats = [name for name in FORMATS if name in Image.OPEN]
+    try:
+        return Image.open(stream, formats=formats)
+    except UnidentifiedImageError:
+        for signature, name in UNREAD_FORMATS.items():
+            if re.match(signature, head, re.DOTALL):
+                raise BadValue(f"is in {name}, which is not read here; convert it to PNG or PDF") from None
+        raise
+    except Image.DecompressionBombError:
+        if Image.MAX_IMAGE_PIXELS != PILLOW_DEFAULT_LIMIT:  # The program has set a limit of its own.
+            raise
+    # The format's own opener has no limit, and Pillow's stays as it is for the rest of the process.
+    stream.seek(0)
+    opener = next(opener for opener, accepts in map(Image.OPEN.__getitem__, formats) if not accepts or accepts(head))
+    return opener(stream, "")
+
+
+def _loaded(image: Image.Image) -> Image.Image:
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile:
+        _load_tiff(image)
+    try:
+        image.load()
+    except OSError:
+        stream = getattr(image, "fp", None)
+        if image.format != "JPEG" or not stream:
+            raise
+        stream.seek(0)
+        if whole := without_end_mark(stream.read(), open_image):
+            return whole
+        raise
+    return image
+
+
+def _load_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
+    """Pillow turns a TIFF while it loads it, with quirks that are kept out here."""
+    name, xmp = image.filename, image.info.pop("xmp", None)  # It would follow an orientation in XMP too.
+    if ORIENTATIONS.get(image.tag_v2.get(ExifTags.Base.Orientation, 1)) in SWAPS_AXES:
+        image.filename = ""  # Given a name, it maps an uncompressed file at its turned size, which scrambles it.
+    if math.prod(image.size) > PILLOW_DEFAULT_LIMIT == Image.MAX_IMAGE_PIXELS:  # It checks again when it allocates.
+        stored = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+        image.im = Image.new(image.mode, stored, None).im
+    try:
+        image.load()
+    finally:
+        image.filename = name
+        image.info |= {"xmp": xmp} if xmp else {}
 
 
 @cache
@@ -76,34 +144,13 @@ def _register_heif() -> bool:
     return True
 
 
-def _page_sizes(image: Any, stream: BinaryIO) -> dict[int, Size]:
-    """The size of each frame that is a page."""
-    first = {0: image.size}
-    if image.format != "TIFF":
-        return first
-    sizes = {}
-    for frame in range(image.n_frames):
-        image.seek(frame)
-        if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & THUMBNAIL_OR_MASK:
-            sizes[frame] = image.size
-    # Pillow takes a directory that is cut short for the last one, and the later pages vanish. A whole one sets `next`.
-    image.tag_v2.next = None
-    stream.seek(image.tag_v2.offset)
-    image.tag_v2.load(stream)
-    if image.tag_v2.next is None:
-        raise EOFError(f"it ends within the tags of page {image.tell()}")
-    return sizes or first
-
-
 @contextmanager
-def _readable() -> Iterator[None]:
-    """Turn whatever a decoder raises into a ValueError that gives the cause."""
+def readable(image: Image.Image | None = None) -> Iterator[None]:
+    """Turn whatever a decoder raises into an error that gives the cause."""
     try:
         yield
-    except MemoryError:
+    except (MemoryError, InputError):
         raise
-    except ImportError as error:
-        raise BadValue(str(error)) from None
     except Image.DecompressionBombError as error:
         raise BadValue(
             f"is over the limit of {MAX_PAGE_PIXELS // 10**6} megapixels a page, or Pillow's own ({error}); "
@@ -112,6 +159,7 @@ def _readable() -> Iterator[None]:
     except UnidentifiedImageError:
         raise BadValue("is not an image or a PDF, or is truncated in its header; save it as PNG, JPEG or PDF") from None
     except Exception as error:  # Decoders raise OSError, SyntaxError, EOFError, struct.error and more.
+        check_compression(tiff_tags(image))
         raise BadValue(
             f"is truncated or damaged, or was closed before it was read ({error}); save or open it again"
         ) from error

@@ -4,35 +4,54 @@ from __future__ import annotations
 
 import io
 import os
-import string
+import re
+import stat
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from http.client import HTTPException, InvalidURL
+import zlib
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import quote
-from urllib.request import Request, urlopen
 
 from ..errors import BadType, BadValue, MissingFile
-from ..limits import DOWNLOAD_SECONDS, MAX_DOWNLOAD_BYTES
+from ..limits import MAX_NESTING
+from .download import download
+
+SETTLING_SECONDS = 0.05  # Writes this close together may get the same time from the file system.
 
 
-@dataclass(frozen=True)
 class File:
     """A file that can be opened again and again, so that no handle stays open or is shared across a fork."""
 
-    content: Path | bytes
+    def __init__(self, content: Path | bytes) -> None:
+        self.content = content
+        self._stamp: tuple[int, ...] | None = None
+        self._checksum: int | None = None
 
     def open(self) -> BinaryIO:
         if isinstance(self.content, bytes):
             return io.BytesIO(self.content)
         try:
+            self._check_unchanged(self.content)
             return self.content.open("rb")
         except (FileNotFoundError, NotADirectoryError):
             raise MissingFile("does not exist; check the path and the folder that it is relative to") from None
         except OSError as error:
             raise BadValue(f"cannot be opened ({error.strerror}); pass a readable image or PDF file") from None
+
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    def _check_unchanged(self, path: Path) -> None:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # A pipe or a device could block, or never end.
+            raise BadValue("cannot be opened, since it is not a regular file; pass an image or a PDF file")
+        stamp, is_first = (status.st_ino, status.st_size, status.st_mtime_ns), self._stamp is None
+        is_fresh = abs(time.time() - status.st_mtime) < SETTLING_SECONDS
+        checksum = zlib.crc32(path.read_bytes()) if self._checksum is not None or (is_first and is_fresh) else None
+        if not is_first and (stamp != self._stamp or self._checksum not in (None, checksum)):
+            raise BadValue("has changed since it was opened; call load_pages again, or pass its bytes to keep them")
+        self._stamp, self._checksum = stamp, checksum if is_fresh else None
 
 
 def is_url(source: object) -> bool:
@@ -42,11 +61,11 @@ def is_url(source: object) -> bool:
 def source_name(source: Any) -> str:
     """What an error calls a source. Of a URL it leaves out the parts that may hold a secret."""
     if isinstance(source, Mapping):
-        return source_name(source.get("path") or b"")
+        return source_name(path if isinstance(path := source.get("path"), (str, os.PathLike)) and path else b"")
     if is_url(source):
         scheme, _, rest = source[:2000].partition(":")
-        host, slash, path = rest.lstrip("/").partition("?")[0].partition("#")[0].partition("/")
-        return "the data URL" if scheme.lower() == "data" else f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+        place = re.split("[?#]", re.sub("^[^/]*@", "", rest.lstrip("/")))[0]
+        return "the data URL" if scheme.lower() == "data" else f"{scheme}://{place}"
     if isinstance(source, (str, os.PathLike)):
         return str(source)[:300] or "the empty path"
     for attribute in ("filename", "name"):
@@ -57,16 +76,20 @@ def source_name(source: Any) -> str:
 
 def unwrap(source: Any) -> Any:
     """What a `datasets` dict stands for: its bytes, or else its path. Any other source stands for itself."""
-    while isinstance(source, Mapping) and (source.get("bytes") is not None or source.get("path")):
+    for _ in range(MAX_NESTING):
+        if not isinstance(source, Mapping) or (source.get("bytes") is None and not source.get("path")):
+            return source
         source = source["path"] if source.get("bytes") is None else source["bytes"]
-    return source
+    raise BadValue(f"has dicts nested over {MAX_NESTING} deep; a page's dict holds its 'bytes' or its 'path'")
 
 
-def find_file(source: object) -> File:
+def find_file(source: object, allowed_hosts: Collection[str]) -> File:
     source = unwrap(source)
     if is_url(source):
-        return File(_download(source))
+        return File(download(source, allowed_hosts))
     if isinstance(source, (str, os.PathLike)):
+        if "\0" in os.fsdecode(source):
+            raise BadValue("has a null character, so it is no path; pass a file's content as bytes")
         return File(Path(source).absolute())
     if isinstance(source, (bytes, bytearray, memoryview)):
         return File(bytes(source))
@@ -90,28 +113,3 @@ def _read_whole(file: Any) -> bytes:
     content = file.read()
     file.seek(position)
     return content
-
-
-def _download(url: str) -> bytes:
-    deadline = time.monotonic() + DOWNLOAD_SECONDS
-    too_large = f"it is over the limit of {MAX_DOWNLOAD_BYTES // 2**20} MiB"
-    content = io.BytesIO()
-    try:
-        # Addresses are pasted as browsers show them, with spaces and accents. Data URLs hold neither.
-        address = url if url[:5].lower() == "data:" else quote(url, safe=string.punctuation)
-        with urlopen(Request(address, headers={"User-Agent": "divedoc"}), timeout=DOWNLOAD_SECONDS) as response:
-            announced = int(response.headers.get("Content-Length", 0))
-            if announced > MAX_DOWNLOAD_BYTES:
-                raise ValueError(too_large)
-            while chunk := response.read1(2**20):
-                content.write(chunk)
-                if content.tell() > MAX_DOWNLOAD_BYTES:
-                    raise ValueError(too_large)
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"timed out after {DOWNLOAD_SECONDS:g} s")
-            if content.tell() < announced:
-                raise ValueError("the download was cut short")
-    except (OSError, HTTPException, ValueError) as error:
-        cause = "the address is malformed" if isinstance(error, InvalidURL) else error  # That one quotes it.
-        raise BadValue(f"could not be fetched ({cause}); check the address, or download it and pass the file") from None
-    return content.getvalue()

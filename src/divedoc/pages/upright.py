@@ -1,90 +1,35 @@
-"""Turn any Pillow image into the page that a viewer shows: upright, with square pixels, 8 bits deep, on white."""
+"""Make any Pillow image or array the page that a viewer shows: with square pixels, 8 bits deep, and opaque."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image
 
-from ..errors import BadValue
-from ..limits import check_page_size
 from ..settings import Size
 from ..tensors import Array
 from ..threads import spans
 from .arrays import array_image, array_white, to_bytes, white_level
-from .bitmap import SWAPS_AXES, Bitmap, Transpose
+from .bitmap import Bitmap, Transpose
+from .orientation import tiff_tags
 
-ORIENTATIONS = {
-    2: Transpose.FLIP_LEFT_RIGHT,
-    3: Transpose.ROTATE_180,
-    4: Transpose.FLIP_TOP_BOTTOM,
-    5: Transpose.TRANSPOSE,
-    6: Transpose.ROTATE_270,
-    7: Transpose.TRANSVERSE,
-    8: Transpose.ROTATE_90,
-}
-INVERSES = {
-    Transpose.ROTATE_90: Transpose.ROTATE_270,
-    Transpose.ROTATE_270: Transpose.ROTATE_90,
-}  # The others undo themselves.
-
-RESOLUTION_KEYS = ("dpi", "resolution", "aspect")  # The last two have no unit, only a ratio.
 STRIP_PIXELS = 1_000_000
+VISIBLE = 32  # the least alpha that counts as ink
+LIGHT = 200  # the least grey level that is lost on white
 
 
-def square_size(image: Image.Image) -> Size:
-    """The image's size once its pixels are square, checked against the limits. Needs only the header."""
-    width, height = image.size
-    key = next((key for key in RESOLUTION_KEYS if key in image.info), None)
-    across, down = map(float, image.info[key]) if key and np.shape(image.info[key]) == (2,) else (1.0, 1.0)
-    # No scanner is off by ten times. Such a ratio, like 0 or NaN, comes from a tag that was left unset.
-    if math.isfinite(across + down) and 1.1 * min(across, down) < max(across, down) < 10 * min(across, down):
-        if not isinstance(image, ImageFile.ImageFile):
-            raise BadValue(
-                f"says that its pixels are not square ({across:g}x{down:g} dpi), but Pillow keeps that note after a "
-                "resize, so it may be stale; pass the file or the image straight from Image.open to have it "
-                f"corrected, or call image.info.pop({key!r}) to use it as it is"
-            )
-        if _tiff_tags(image).get(ExifTags.Base.ImageWidth, width) != width:
-            across, down = down, across  # Pillow turns a TIFF by itself, but not its resolution.
-        width, height = round(width * max(down / across, 1)), round(height * max(across / down, 1))
-    check_page_size(width, height)
-    return width, height
-
-
-def decode(image: Image.Image, *, orient: bool) -> Transpose | None:
-    """Load the image's pixels, and return the turn that they still need."""
-    turned_by_pillow = ORIENTATIONS.get(_tiff_tags(image).get(ExifTags.Base.Orientation, 1))
-    if turned_by_pillow in SWAPS_AXES and isinstance(image, ImageFile.ImageFile):
-        # Given a name, Pillow maps an uncompressed TIFF into memory at its turned size, which scrambles it.
-        name, image.filename = image.filename, ""
-        try:
-            image.load()
-        finally:
-            image.filename = name
-    image.load()
-    if not orient:
-        return None if turned_by_pillow is None else INVERSES.get(turned_by_pillow, turned_by_pillow)
-    try:
-        return ORIENTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, TypeError):  # Viewers show a page with broken EXIF data as it is stored.
-        return None
-
-
-def normalise(image: Image.Image, transpose: Transpose | None) -> Bitmap:
-    """Make a page of a loaded image, which is left unchanged."""
-    size, white = square_size(image), 255
+def normalise(image: Image.Image, size: Size, transpose: Transpose | None) -> Bitmap:
+    """Make a page of a loaded image, which is left unchanged. `size` is its `square_size`."""
+    white = 255
     if image.mode == "F" or image.mode.startswith("I"):
         white = _white(image)
         image = _from_deep_grey(image, white)
-    elif image.has_transparency_data:
-        mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
-        image = _in_strips(image, mode, lambda strip: _onto_white(strip, mode))
+    if image.has_transparency_data:
+        image = _opaque(image)
     elif image.mode not in ("L", "RGB"):
         image = image.convert("L" if _has_grey_palette(image) else "RGB")
     if size != image.size:
@@ -95,12 +40,8 @@ def normalise(image: Image.Image, transpose: Transpose | None) -> Bitmap:
 def from_array(array: Array) -> Bitmap:
     """Make a page of a channels-last array."""
     white = array_white(array)
-    bitmap = normalise(array_image(array, white), None)
+    bitmap = normalise(array_image(array, white), (array.shape[1], array.shape[0]), None)
     return replace(bitmap, from_fractions=white == 1 and array.dtype not in (np.bool_, torch.bool))
-
-
-def _tiff_tags(image: Image.Image) -> Mapping[int, Any]:
-    return getattr(image, "tag_v2", {})
 
 
 def _has_grey_palette(image: Image.Image) -> bool:
@@ -122,29 +63,59 @@ def _in_strips(image: Image.Image, mode: str, convert: Callable[[Image.Image], I
     return result
 
 
-def _onto_white(strip: Image.Image, mode: str) -> Image.Image:
-    if strip.mode != mode + "A":
-        strip = strip.convert(mode + "A")
-    paper = Image.new(mode, strip.size, "white")
-    paper.paste(strip, mask=strip)
-    return paper
+def _opaque(image: Image.Image) -> Image.Image:
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+
+    def with_alpha(strip: Image.Image) -> Image.Image:
+        return strip if strip.mode == mode + "A" else strip.convert(mode + "A")
+
+    def lay_down(strip: Image.Image) -> Image.Image:
+        paper, strip = Image.new(mode, strip.size, ground), with_alpha(strip)
+        paper.paste(strip, mask=strip)
+        return paper
+
+    ground = (
+        "black" if _has_light_ink(image.size, lambda: (with_alpha(strip) for _, strip in _strips(image))) else "white"
+    )
+    return _in_strips(image, mode, lay_down)
+
+
+def _has_light_ink(size: Size, strips: Callable[[], Iterator[Image.Image]]) -> bool:
+    """Whether the page is mostly clear, and more of its strokes would vanish on white than show.
+
+    A cut-out sheet of white paper with print on it is no ink: its light runs are wide.
+    """
+    clear = sum(np.count_nonzero(np.asarray(strip.getchannel("A")) < VISIBLE) for strip in strips())
+    if 2 * clear < math.prod(size):
+        return False
+    light_area = light_strokes = dark_strokes = 0
+    for strip in strips():
+        visible = np.pad(np.asarray(strip.getchannel("A")) >= VISIBLE, ((0, 0), (1, 0)))
+        light = visible & np.pad(np.asarray(strip.convert("L")) >= LIGHT, ((0, 0), (1, 0)))
+        dark = visible & ~light
+        light_area += int(light.sum())
+        light_strokes += int((light[:, 1:] & ~visible[:, :-1]).sum())
+        dark_strokes += int((dark[:, 1:] & ~dark[:, :-1]).sum())
+    is_thin = light_area < light_strokes * size[0] / 8
+    return light_strokes > dark_strokes and (is_thin or not dark_strokes)
 
 
 def _white(image: Image.Image) -> int:
-    if _tiff_tags(image).get(ExifTags.Base.BitsPerSample) == (12,):
+    if tiff_tags(image).get(ExifTags.Base.BitsPerSample) == (12,):
         return 4095
     return white_level((np.asarray(strip) for _, strip in _strips(image)), deep=True)
 
 
 def _from_deep_grey(image: Image.Image, white: int) -> Image.Image:
     # Pillow inverts white-is-zero TIFFs only up to 8 bits.
-    inverted = _tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
+    inverted = tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
 
     def convert(strip: Image.Image) -> Image.Image:
         values = np.asarray(strip)
         grey = 255 - to_bytes(values, white) if inverted else to_bytes(values, white)
-        if "transparency" in image.info:
-            grey[values == image.info["transparency"]] = 255
+        if key is not None:
+            grey = np.dstack([grey, (values != key) * np.uint8(255)])
         return Image.fromarray(grey)
 
-    return _in_strips(image, "L", convert)
+    key = image.info.get("transparency")
+    return _in_strips(image, "L" if key is None else "LA", convert)

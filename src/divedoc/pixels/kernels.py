@@ -36,9 +36,18 @@ def _kernel(*signatures: str) -> Callable[[Function], Function]:
     def compile_(function: Function) -> Function:
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         try:
-            return njit(list(signatures), cache=True, **options)(function)
-        except (RuntimeError, OSError):  # There is nowhere to write the cache.
+            kernel = njit(cache=True, **options)(function)
+            try:
+                for signature in signatures:
+                    kernel.compile(signature)
+            except Exception:  # A cache file is empty or cut short, as a full disk or a crash leaves it.
+                kernel.recompile()  # which discards the cache
+                for signature in signatures:
+                    kernel.compile(signature)
+            kernel.disable_compile()
+        except Exception:  # There is nowhere to write the cache.
             return njit(list(signatures), **options)(function)
+        return kernel
 
     return compile_
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from ..errors import BadValue, naming
+from ..boxes import parse_page_size
+from ..errors import BadValue, naming, shown
 from ..settings import Settings, Size
 
 ACROSS, DOWN = 0, 1
@@ -99,14 +100,11 @@ def plan_page(page: Size, settings: Settings, placement: tuple[float, float] | N
 
 def region_plan(page_size: Size, frame: str, settings: Settings) -> Plan:
     """The plan whose canvas is the frame of loc tokens: the page itself, or what the model sees."""
-    if np.shape(page_size) != (2,) or not all(0 < edge < np.inf for edge in page_size):
-        raise ValueError(f"page_size must be the upright page's (width, height), not {page_size!r}")
-    width, height = np.asarray(page_size).tolist()
-    page = width, height
+    width, height = page = parse_page_size(page_size)
     if frame == "page":
         return Plan(page, rotate=False, steps=(), size=page, corner=(0, 0), canvas=page)
     if frame != "canvas":
-        raise ValueError(f"region_frame must be 'page' or 'canvas', not {frame!r}")
+        raise ValueError(f"region_frame must be 'page' or 'canvas', not {shown(frame)}")
     if settings.random_padding:
         raise ValueError("with random_padding a page has no fixed place on the canvas; use region_frame='page'")
     with naming(f"a page of {width:g}x{height:g}"):

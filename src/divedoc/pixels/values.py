@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from ..errors import shown
 from ..settings import Settings
 from ..tensors import DType
 from ..threads import for_each, spans
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
-INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 LOOKUP_PIXELS = 65_536  # NumPy widens each to an 8-byte index; this many stay in the cache.
 CPU = torch.device("cpu")
 
@@ -22,7 +23,7 @@ def parse_dtype(dtype: DType) -> torch.dtype:
     """A torch type, from itself, its name or NumPy's."""
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
     if name not in DTYPES:
-        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
+        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {shown(dtype)}")
     return DTYPES[name]
 
 
@@ -78,7 +79,7 @@ def bits(tensor: torch.Tensor) -> np.ndarray:
 
 
 def stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    if tensors[0].device != CPU:
+    if any(tensor.device != CPU or tensor.dtype != tensors[0].dtype or tensor.requires_grad for tensor in tensors):
         return torch.stack(list(tensors))
     result = allocate((len(tensors), *tensors[0].shape), tensors[0].dtype)
     np.stack([bits(tensor) for tensor in tensors], out=bits(result))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..boxes import Box, PointMap, map_box, parse_box
-from ..errors import BadType, BadValue
+from ..errors import BadType, BadValue, shown
 
 LAST_BIN = 1023
 SEG_CODES, SEG_VALUES = 16, 128
@@ -66,11 +66,11 @@ def decode_regions(
 def _parse_region(region: Any, name: str) -> Region:
     fields = region._asdict() if hasattr(region, "_asdict") else region
     if not isinstance(fields, Mapping) or "box" not in fields:
-        raise BadType(f"has {region!r} as {name}; pass a Region, or a dict with box, label and optional seg")
+        raise BadType(f"has {shown(region)} as {name}; pass a Region, or a dict with box, label and optional seg")
     label, seg = fields.get("label"), fields.get("seg")
     if label is not None and (not isinstance(label, str) or re.search(_TOKEN, label)):
-        raise BadValue(f"has the label {label!r} on {name}; a label is text without loc or seg tokens")
+        raise BadValue(f"has the label {shown(label)} on {name}; a label is text without loc or seg tokens")
     codes = () if seg is None else tuple(seg)
     if len(codes) not in (0, SEG_CODES) or any(code not in range(SEG_VALUES) for code in codes):
-        raise BadValue(f"has the seg {seg!r} on {name}; a seg is {SEG_CODES} integers from 0 to {SEG_VALUES - 1}")
+        raise BadValue(f"has the seg {shown(seg)} on {name}; a seg is {SEG_CODES} integers from 0 to {SEG_VALUES - 1}")
     return Region(parse_box(fields["box"], name), label or "", tuple(map(int, codes)))

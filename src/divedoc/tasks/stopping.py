@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from transformers import StoppingCriteria
 
+from ..errors import shown
 from ..tensors import Numbers
 from ..tokens.vocabulary import Vocabulary
 
@@ -33,7 +34,9 @@ class Stops:
         strings, id_lists = [], []
         for stop in stop_words:
             if not isinstance(stop, (str, list, tuple, np.ndarray, torch.Tensor)):
-                raise TypeError(f"a stop is a string or a list of token ids, as in ['\\n', [108, 108]], not {stop!r}")
+                raise TypeError(
+                    f"a stop is a string or a list of token ids, as in ['\\n', [108, 108]], not {shown(stop)}"
+                )
             if not len(stop):
                 raise ValueError("a stop word is empty, which would match at once; remove it")
             if isinstance(stop, str):

@@ -60,7 +60,13 @@ def _merge_windows(predictions: Numbers, inputs: WordBatch) -> list[np.ndarray]:
 def _ids_at(predicted: np.ndarray, positions: np.ndarray, length: int) -> np.ndarray:
     if predicted.shape[:1] != (length,) or predicted.ndim > 2:
         raise BadValue(f"has predictions of shape {predicted.shape}; pass an id or logits for each token")
-    return predicted[positions].argmax(-1) if predicted.ndim == 2 else predicted[positions]
+    if predicted.ndim == 1 and predicted.dtype.kind not in "iu":
+        raise BadValue(f"has one {predicted.dtype} value for each token; pass integer ids, or all the logits")
+    if predicted.ndim == 1:
+        return predicted[positions]
+    if np.isnan(predicted[positions]).any():
+        raise BadValue("has NaN among its logits, so no tag is the best; check the model, which may have overflowed")
+    return predicted[positions].argmax(-1)
 
 
 def chunks(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:

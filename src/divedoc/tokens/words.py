@@ -13,7 +13,7 @@ import numpy as np
 from transformers import PretrainedConfig
 
 from ..boxes import Box, parse_box
-from ..errors import BadType, BadValue, counted
+from ..errors import BadType, BadValue, counted, shown
 from ..limits import check_count, check_row_characters
 from .segments import IGNORED, Blanks, PromptFormat, Row, Segment, row_length
 
@@ -45,7 +45,7 @@ class Words:
         else:
             for index, word in enumerate(words):
                 if not isinstance(word, str):
-                    raise BadType(f"has {word!r} as word {index}; every word must be a string")
+                    raise BadType(f"has {shown(word)} as word {index}; every word must be a string")
             text = separator.join(words)
             check_row_characters(max(len(text), len(words)))
             starts = list(accumulate((len(word) + len(separator) for word in words), initial=0))[:-1]
@@ -65,7 +65,7 @@ class Words:
 
     def check_one_each(self, values: object, noun: str) -> None:
         if isinstance(values, str) or not isinstance(values, Sized):
-            raise BadType(f"has {values!r} where a list with a {noun} for each word should be")
+            raise BadType(f"has {shown(values)} where a list with a {noun} for each word should be")
         if len(values) != len(self):
             cause = (
                 f"{self.describe(len(values))} has none"
@@ -135,13 +135,15 @@ class Tagger:
             tag = operator.index(tag) if hasattr(tag, "__index__") else tag
             if self.labels is None:
                 if not isinstance(tag, int):
-                    raise BadValue(f"has the tag {tag!r} on {words.describe(index)}, but there is no label2id; pass it")
+                    raise BadValue(
+                        f"has the tag {shown(tag)} on {words.describe(index)}, but there is no label2id; pass it"
+                    )
                 labels.append((tag, IGNORED))
             elif isinstance(tag, (str, int)) and (tag in self.labels or tag == IGNORED):
                 labels.append(self.labels.get(tag, (IGNORED, IGNORED)))
             else:
                 raise BadValue(
-                    f"has the unknown tag {tag!r} on {words.describe(index)}; correct it, or add it to label2id"
+                    f"has the unknown tag {shown(tag)} on {words.describe(index)}; correct it, or add it to label2id"
                 )
         return np.array(labels, np.int64).reshape(-1, 2)
 

@@ -1,0 +1,44 @@
+"""Read and check what several commands are given."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from ..files import write_file
+from ..pages.sources import is_url
+
+
+def parse_pages(text: str) -> Iterator[int]:
+    """
+    >>> list(parse_pages("0, 2-4"))
+    [0, 2, 3, 4]
+    """
+    spans = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:[-–]\s*(\d+)\s*)?", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError(f"--pages has {part!r}; write numbers or rising ranges, counted from 0, such as 0,2-4")
+        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return (number for span in spans for number in span)
+
+
+def check_outputs(files: Sequence[str], output: Path | None, picture: Path | None) -> None:
+    """Refuse, before any work, what would overwrite a page or another output."""
+    taken = {Path(file).resolve(): "one of the pages" for file in files if not is_url(file)}
+    for target in filter(None, (output, picture)):
+        if target.resolve() in taken:
+            raise ValueError(f"{target} is {taken[target.resolve()]}, and would be overwritten; choose another name")
+        taken[target.resolve()] = "the other output"
+    if picture and Image.registered_extensions().get(picture.suffix.lower()) not in Image.SAVE:
+        raise ValueError(f"{picture} names no picture format; end it with .png or .jpg")
+
+
+def write_picture(path: Path, picture: Image.Image) -> None:
+    content = io.BytesIO()
+    picture.save(content, Image.registered_extensions()[path.suffix.lower()])
+    write_file(path, content.getvalue())

@@ -1,0 +1,27 @@
+"""Tell a TIFF that no decoder here reads from a damaged one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from PIL import ExifTags
+
+from ..errors import BadValue
+
+# None, the fax codes, LZW, JPEG, Deflate and PackBits: every build of Pillow reads these.
+ALWAYS_READ = {1, 2, 3, 4, 5, 7, 8, 32773, 32946}
+NAMES = {
+    6: "old-style JPEG", 9: "JBIG", 10: "JBIG", 33003: "JPEG 2000", 33005: "JPEG 2000", 34661: "JBIG",
+    34712: "JPEG 2000", 34715: "JBIG2", 34887: "LERC", 34925: "LZMA", 50000: "Zstandard", 50001: "WebP",
+    50002: "JPEG XL", 52546: "JPEG XL",
+}  # fmt: skip
+CONVERT = "convert it, as with `magick in.tif -compress lzw -depth 8 out.tif`, or export it as PNG or PDF"
+
+
+def check_compression(tags: Mapping[int, Any]) -> None:
+    """For a page that has failed to decode."""
+    code = tags.get(ExifTags.Base.Compression, 1)
+    if code not in ALWAYS_READ:
+        name = NAMES.get(code, "an unknown")
+        raise BadValue(f"uses {name} compression (TIFF code {code}), which this Pillow cannot decode; {CONVERT}")

@@ -1,0 +1,89 @@
+"""The turn that sets a page upright, from its EXIF or TIFF orientation."""
+
+from __future__ import annotations
+
+import math
+import os
+import struct
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from PIL import ExifTags, Image, TiffImagePlugin
+
+from .bitmap import SWAPS_AXES, Transpose
+
+ORIENTATIONS = {
+    2: Transpose.FLIP_LEFT_RIGHT,
+    3: Transpose.ROTATE_180,
+    4: Transpose.FLIP_TOP_BOTTOM,
+    5: Transpose.TRANSPOSE,
+    6: Transpose.ROTATE_270,
+    7: Transpose.TRANSVERSE,
+    8: Transpose.ROTATE_90,
+}
+INVERSES = {
+    Transpose.ROTATE_90: Transpose.ROTATE_270,
+    Transpose.ROTATE_270: Transpose.ROTATE_90,
+}  # The others undo themselves.
+
+ORIENTATION = ExifTags.Base.Orientation
+
+
+def tiff_tags(image: Image.Image | None) -> Mapping[int, Any]:
+    return getattr(image, "tag_v2", {})
+
+
+def pending_transpose(image: Image.Image) -> Transpose | None:
+    """What a loaded image still needs."""
+    if tiff_tags(image):  # Pillow has turned it while loading.
+        return None
+    try:
+        exif = image.getexif()
+        transpose = ORIENTATIONS.get(exif.get(ORIENTATION, 1))
+        if transpose is None or _is_only_in_xmp(image) or (transpose in SWAPS_AXES and _is_turned(image, exif)):
+            return None
+    except (SyntaxError, ValueError, TypeError, struct.error):  # Viewers show a page with broken EXIF as it is stored.
+        return None
+    return transpose
+
+
+def undoing_transpose(image: Image.Image) -> Transpose | None:
+    """What gives a loaded TIFF back as stored. Pillow has turned it and dropped the tag, so that is read again."""
+    if not isinstance(image, TiffImagePlugin.TiffImageFile) or ORIENTATION not in image.tag_v2.tagtype:
+        return None
+    with ExitStack() as stack:
+        stream = getattr(image, "_fp", None)
+        if image.filename or stream is None:
+            stream = stack.enter_context(Path(os.fsdecode(image.filename)).open("rb"))
+        stream.seek(0)
+        header = stream.read(16)
+        tags = TiffImagePlugin.ImageFileDirectory_v2(header if b"+" in header[:4] else header[:8])
+        stream.seek(image.tag_v2.offset or 0)
+        tags.load(stream)
+    transpose = ORIENTATIONS.get(tags.get(ORIENTATION, 1))
+    return None if transpose is None else INVERSES.get(transpose, transpose)
+
+
+def _is_only_in_xmp(image: Image.Image) -> bool:
+    """Some versions of Pillow copy an orientation from XMP into the EXIF data. Browsers ignore it there."""
+
+    def orientation_in(*keys: str) -> object:
+        probe = Image.Image()
+        probe.info = {key: image.info[key] for key in keys if key in image.info}
+        return probe.getexif().get(ORIENTATION)
+
+    in_xmp = orientation_in("xmp", "XML:com.adobe.xmp")
+    return in_xmp == image.getexif()[ORIENTATION] and orientation_in("exif", "Raw profile type exif") is None
+
+
+def _is_turned(image: Image.Image, exif: Image.Exif) -> bool:
+    """Whether its shape is the camera's with the edges swapped: someone has turned it, and the tag was left behind."""
+    details = exif.get_ifd(ExifTags.IFD.Exif)
+    width = details.get(ExifTags.Base.ExifImageWidth) or exif.get(ExifTags.Base.ImageWidth)
+    height = details.get(ExifTags.Base.ExifImageHeight) or exif.get(ExifTags.Base.ImageLength)
+    if not isinstance(width, int) or not isinstance(height, int) or not width * height:
+        return False
+    shape = image.width / image.height
+    return math.isclose(shape, height / width, rel_tol=0.01) and (shape - 1) * (width - height) < 0
