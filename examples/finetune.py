@@ -1,8 +1,10 @@
 """Fine-tune the stub model with `Trainer` on drawn pages, reload it, and question pages that it has never seen.
 
-Each page has a stamp. Its colour and its place can be told only from the pixels.
+A page has a stamp, whose colour and place can be told only from the pixels. OUT gets the model with its processor,
+and OUT/samples a table for `divedoc evaluate` and a PDF for `divedoc ask`.
 """
 
+import json
 import random
 import sys
 from pathlib import Path
@@ -16,9 +18,11 @@ from divedoc import StubForConditionalGeneration, embedded_processor
 
 COLOURS = {"red": (200, 30, 30), "green": (30, 150, 60), "blue": (30, 60, 200), "orange": (245, 160, 20)}
 PLACES = {"top": 10, "bottom": 100}
+STAMPED_PAGE = 12  # of the 20 in the PDF
 
 
-def draw_row(seed: int) -> dict[str, Any]:
+def draw_row(seed: int, *, stamped: bool = True) -> dict[str, Any]:
+    """Without a stamp the answer cannot be told, which teaches the model to be unsure of such a page."""
     chance = random.Random(seed)
     page = Image.new("RGB", (120, 160), "white")
     draw = ImageDraw.Draw(page)
@@ -26,9 +30,20 @@ def draw_row(seed: int) -> dict[str, Any]:
         draw.line((10, y, chance.randint(40, 110), y), "grey", 2)
     colour, place = chance.choice(list(COLOURS)), chance.choice(list(PLACES))
     x, y = chance.randint(5, 70), PLACES[place] + chance.randint(0, 10)
-    draw.ellipse((x, y, x + 42, y + 42), COLOURS[colour])
+    if stamped:
+        draw.ellipse((x, y, x + 42, y + 42), COLOURS[colour])
     question, answer = chance.choice([("Stamp colour?", colour), ("Where is the stamp?", place)])
     return {"image": page, "question": question, "answer": answer}
+
+
+def write_samples(folder: Path, rows: list[dict[str, Any]]) -> None:
+    folder.mkdir(exist_ok=True)
+    with (folder / "rows.jsonl").open("w", encoding="utf-8") as table:
+        for index, row in enumerate(rows):
+            row["image"].save(folder / f"{index}.png")
+            print(json.dumps(row | {"image": f"{index}.png"}), file=table)
+    first, *others = (draw_row(3000 + number, stamped=number == STAMPED_PAGE)["image"] for number in range(20))
+    first.save(folder / "report.pdf", save_all=True, append_images=others, quality=95)
 
 
 def main(
@@ -54,7 +69,7 @@ def main(
         StubForConditionalGeneration.from_processor(processor, seed=0),
         arguments,
         data_collator=processor.collator(),
-        train_dataset=[draw_row(seed) for seed in range(2000)],
+        train_dataset=[draw_row(seed, stamped=seed % 8 > 0) for seed in range(2000)],
         processing_class=processor,
     )
     trainer.train()
@@ -62,11 +77,10 @@ def main(
 
     processor = AutoProcessor.from_pretrained(out, trust_remote_code=True)
     model = AutoModelForImageTextToText.from_pretrained(out, trust_remote_code=True)
-    processor.check_model(model)
     held_out = [draw_row(seed) for seed in range(2000, 2100)]
-    inputs = processor.collator(mode="predict")(held_out)
-    answers = processor.decode_answers(model.generate(**inputs, max_new_tokens=10), inputs)
-    right = sum(answer == row["answer"] for answer, row in zip(answers, held_out, strict=True))
+    write_samples(out / "samples", held_out)
+    answers = [processor.answer(model, row["image"], row["question"], max_new_tokens=10)[0] for row in held_out]
+    right = sum(answer.text == row["answer"] for answer, row in zip(answers, held_out, strict=True))
     print(f"{right} of {len(held_out)} held-out pages answered rightly")
     if right < least * len(held_out):
         raise typer.Exit(1)

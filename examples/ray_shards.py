@@ -1,11 +1,13 @@
-"""Encode a JSON Lines manifest into compact Parquet shards with Ray Data, on this machine or on a cluster.
+"""Work through a table of questions with Ray Data, on this machine or on a cluster.
 
-A line is a row as the collator takes it, such as {"image": "scans/1.png", "question": "Who signed?"}.
-OUT/shards holds the encoded rows, and OUT/bad_rows.jsonl lists every other line with its cause.
+By default OUT/shards gets the encoded rows as compact Parquet files, and OUT/bad_rows.jsonl every other row with its
+cause. With --model, the rows are answered instead, and OUT is as `divedoc evaluate` writes it.
 """
 
 import json
+import pickle
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,10 +16,16 @@ import ray
 import typer
 from transformers import AutoProcessor
 
+from divedoc.evaluation.checkpoints import Checkpoint
+from divedoc.evaluation.journal import json_lines
+from divedoc.evaluation.questions import Question, Result, RowReading
+from divedoc.evaluation.run import Answerer, evaluate_table
+from divedoc.evaluation.tables import Table, read_table
+
 SCHEMA = pa.schema(
     {
         "line": pa.int64(),
-        "row": pa.string(),  # the manifest's own text
+        "row": pa.string(),  # its own text, or else its cells as JSON
         "error": pa.string(),
         "input_ids": pa.list_(pa.int32()),
         "token_type_ids": pa.list_(pa.int8()),
@@ -34,10 +42,9 @@ class Encode:
 
     def __call__(self, lines: pa.Table) -> Iterator[pa.Table]:
         for line in lines.to_pylist():
+            cells = pickle.loads(line.pop("cells"))
             try:
-                result = self.encode(json.loads(line["row"]))
-            except json.JSONDecodeError as error:
-                result = {"error": f"is not valid JSON ({error.msg} at column {error.colno}); write one object a line"}
+                result = {} if line["error"] else self.encode(cells)
             except (FileNotFoundError, TypeError, ValueError) as error:
                 result = {"error": str(error).removeprefix("row 0").lstrip(": ")}
             yield pa.Table.from_pylist([line | result], SCHEMA)
@@ -51,48 +58,84 @@ class Encode:
         return tokens | {"pixel_shape": pixels.shape, "pixel_values": pixels.tobytes()}
 
 
-def read_manifest(manifest: Path) -> list[dict[str, Any]]:
-    try:
-        texts = manifest.read_text(encoding="utf-8-sig").split("\n")
-    except (OSError, UnicodeDecodeError) as error:
-        raise typer.BadParameter(f"{manifest} cannot be read ({error}); save it as UTF-8") from None
-    lines = [{"line": number, "row": text} for number, text in enumerate(texts, 1) if text.strip()]
-    if not lines:
-        raise typer.BadParameter(f"{manifest} has no rows")
-    return lines
+class Answer:
+    def __init__(self, answerer: Answerer) -> None:
+        self.answerer = answerer
+
+    def __call__(self, groups: pa.Table) -> Iterator[pa.Table]:
+        for result in self.answerer(map(pickle.loads, groups["group"].to_pylist())):
+            yield pa.table({"result": [json.dumps(result)]})
 
 
-def main(
-    manifest: Path,
-    out: Annotated[Path, typer.Argument(help="A new folder; on a cluster, one that all nodes share.")],
-    repo: Annotated[str, typer.Option(help="The processor's release or folder.")] = str(Path(__file__).parents[1]),
-    image_root: Annotated[Path | None, typer.Option(help="Where the pages are. Default: beside the manifest.")] = None,
-    train: Annotated[bool, typer.Option(help="Encode the answers too, as labels.")] = False,
-    workers: int = 2,
-) -> None:
-    out = out.resolve()
-    if out.exists() and any(out.iterdir()):
-        raise typer.BadParameter(f"{out} is not empty, and new shards would mix with what is there")
-    lines = read_manifest(manifest)
-    processor = AutoProcessor.from_pretrained(repo, trust_remote_code=True)
-    collate = processor.collator(image_root or manifest.parent, mode="train" if train else "predict", dtype="uint8")
-
-    # Ray joins the cluster in RAY_ADDRESS, or starts one here, and shows the progress. Workers need no divedoc.
-    encoded = ray.data.from_items(lines).map_batches(
-        Encode,
-        fn_constructor_args=[collate],
+def on_workers(items: list[dict[str, Any]], job: type, argument: object, workers: int, gpus: float = 0) -> Any:
+    """Ray joins the cluster in RAY_ADDRESS, or starts one here, and shows the progress."""
+    return ray.data.from_items(items).map_batches(
+        job,
+        fn_constructor_args=[argument],
         batch_format="pyarrow",
         batch_size=8,
         compute=ray.data.ActorPoolStrategy(size=workers),
+        num_gpus=gpus,
     )
-    encoded = encoded.materialize()
-    bad = encoded.filter(lambda row: row["error"] is not None).select_columns(["line", "row", "error"]).take_all()
-    encoded.filter(lambda row: row["error"] is None).drop_columns(["error"]).write_parquet(
-        str(out / "shards"), compression="zstd"
-    )
-    report = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in sorted(bad, key=lambda row: row["line"]))
-    (out / "bad_rows.jsonl").write_text(report, encoding="utf-8")
-    print(f"{len(lines) - len(bad)} rows encoded into {out / 'shards'}; {len(bad)} listed in {out / 'bad_rows.jsonl'}")
+
+
+def spread(answerer: Answerer, groups: Iterator[list[Question]], *, workers: int, gpus: float) -> Iterator[Result]:
+    items = [{"group": pickle.dumps(group)} for group in groups]
+    return (json.loads(row["result"]) for row in on_workers(items, Answer, answerer, workers, gpus).iter_rows())
+
+
+def write_shards(table: Table, collate: Any, out: Path, workers: int) -> list[str]:
+    def spelled(value: object) -> str | None:
+        return None if isinstance(value, bytes) else str(value)
+
+    if out.exists() and any(out.iterdir()):
+        raise ValueError(f"{out} is not empty, and new shards would mix with what is there")
+    lines = [
+        {
+            "line": row.line,
+            "row": row.text or json.dumps(row.cells, ensure_ascii=False, default=spelled),
+            "error": row.error or "",
+            "cells": pickle.dumps(row.cells),
+        }
+        for row in table.rows
+    ]
+    encoded = on_workers(lines, Encode, collate, workers).materialize()
+    bad = encoded.filter(lambda row: bool(row["error"])).select_columns(["line", "row", "error"]).take_all()
+    good = encoded.filter(lambda row: not row["error"]).drop_columns(["error"])
+    good.write_parquet(str(out / "shards"), compression="zstd")
+    (out / "bad_rows.jsonl").write_bytes(json_lines(sorted(bad, key=lambda row: row["line"])))
+    return [
+        f"{len(lines) - len(bad)} rows encoded into {out / 'shards'}; {len(bad)} listed in {out / 'bad_rows.jsonl'}"
+    ]
+
+
+def main(
+    rows: Annotated[str, typer.Argument(help="Any table that `divedoc evaluate` reads.")],
+    out: Annotated[Path, typer.Argument(help="A folder; on a cluster, one that all nodes share.")],
+    repo: Annotated[str | None, typer.Option(help="The processor's release or folder. Default: the checkout.")] = None,
+    model: Annotated[str | None, typer.Option(help="Answer the rows with this model and its processor.")] = None,
+    image_root: Annotated[Path | None, typer.Option(help="Where the pages are. Default: beside the table.")] = None,
+    train: Annotated[bool, typer.Option(help="Encode the answers too, as labels.")] = False,
+    max_new_tokens: int = 100,
+    workers: int = 2,
+    gpus: Annotated[float, typer.Option(help="For each worker, with --model.")] = 0,
+) -> None:
+    if model and (repo or train):
+        raise typer.BadParameter("--repo and --train are for shards, and --model is for answers; pick one")
+    try:
+        table, out = read_table(rows), out.resolve()
+        root = (image_root or table.folder).resolve()
+        if model:
+            checkpoint = Checkpoint(str(Path(model).resolve()) if Path(model).is_dir() else model)
+            answerer = Answerer(checkpoint, RowReading(checkpoint.processor, root), max_new_tokens)
+            report = evaluate_table(table, answerer, out, partial(spread, workers=workers, gpus=gpus))
+        else:  # These workers need no divedoc: remote code travels in its pickle.
+            processor = AutoProcessor.from_pretrained(repo or Path(__file__).parents[1], trust_remote_code=True)
+            collate = processor.collator(root, mode="train" if train else "predict", dtype="uint8")
+            report = write_shards(table, collate, out, workers)
+    except (OSError, ValueError) as error:
+        raise typer.BadParameter(str(error)) from None
+    print(*report, sep="\n")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 import huggingface_hub.file_download
 import pytest
 import transformers
-from helpers import draw_page, tiny
+from helpers import draw_page, lively_stub, tiny
 from hypothesis import HealthCheck, settings
 from loopback_hub import TOKEN, Hub
 from tokenizers import Tokenizer, models
@@ -67,6 +67,15 @@ def any_vocabulary(request):
 def p():
     """A 64x64 canvas, four tokens a page and the embedded vocabulary. Tests that change a processor make their own."""
     return tiny()
+
+
+@pytest.fixture(scope="session")
+def toy(p, tmp_path_factory):
+    """A saved model with its processor."""
+    folder = tmp_path_factory.mktemp("toy")
+    lively_stub(p).save_pretrained(folder)
+    p.save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import subprocess
 import sys
@@ -6,9 +7,12 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import torch
+import transformers
 from PIL import Image, ImageDraw
 
-from divedoc import embedded_processor
+from divedoc import StubForConditionalGeneration, embedded_processor
+from divedoc.cli import main
 
 ROOT = Path(__file__).parents[1]
 
@@ -105,3 +109,38 @@ def write_pdf(text=b"/H 24 Tf (Invoice) Tj", *, catalogue=b"", page=b"", more=()
 
 def pdf_stream(content, keys=b""):
     return b"<<%s/Length %d>>\nstream\n%s\nendstream" % (keys, len(content), content)
+
+
+def lively_stub(processor, seed=0):
+    """A stub whose answers depend on the page and the question. With the usual small weights it repeats one token."""
+    model = StubForConditionalGeneration.from_processor(processor, seed)
+    for name, weight in model.named_parameters():
+        weight.data *= 1 if weight.ndim != 2 or "embed_tokens" in name else 40 if "projector" in name else 8
+    return model.eval()
+
+
+def command(*arguments):
+    """Run `divedoc` in this process. Gives 0, or the line that it failed with."""
+    try:
+        main(list(map(str, arguments)))
+    except SystemExit as exit_:
+        return exit_.code
+
+
+def lines_of(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def tiny_paligemma(processor, text_model="gemma"):
+    """transformers' own class with random weights, for a 28x28 canvas of four tokens."""
+    torch.manual_seed(0)
+    layers = {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    text = {"model_type": text_model, "vocab_size": len(processor.tokenizer), "num_key_value_heads": 1, "head_dim": 16}
+    config = transformers.PaliGemmaConfig(
+        vision_config=layers | {"image_size": 28, "patch_size": 14, "projection_dim": 32, "vision_use_head": False},
+        text_config=layers | text | {"initializer_range": 0.3},
+        image_token_index=processor.image_token_id,
+        projection_dim=32,
+        hidden_size=32,
+    )
+    return transformers.PaliGemmaForConditionalGeneration(config).eval()

@@ -9,8 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 TOKEN = "hf_loopbackSecret0123456789"
+FINE_GRAINED = "hf_loopbackFineGrained0123"  # valid, but without the permission to read gated repos
 LFS_FROM = 10_000_000
-REPO = r"(?P<name>[^/]+/[^/]+)"
+REPO = r"(?P<name>(?:spaces/)?[^/]+/[^/]+)"
 ROUTES = {
     "create": r"POST /api/repos/create",
     "validate": r"POST /api/validate-yaml",
@@ -74,7 +75,8 @@ class Hub(ThreadingHTTPServer):
         self.repos[name].commit({".gitattributes": b"*.safetensors filter=lfs\n"} | files, commit)
         return self.repos[name]
 
-    def answer(self, request, body, authorised):
+    def answer(self, request, body, token):
+        authorised = token == TOKEN
         step, match = next(((s, m) for s, route in ROUTES.items() if (m := re.fullmatch(route, request))), (None, None))
         if not match:
             raise Refusal(404)
@@ -88,7 +90,7 @@ class Hub(ThreadingHTTPServer):
             if repo is None or (repo.private and not authorised):
                 raise Refusal(404, "RepoNotFound")
             if repo.gated and not authorised and step == "resolve":
-                raise Refusal(401, "GatedRepo")
+                raise Refusal(403) if token == FINE_GRAINED else Refusal(401, "GatedRepo")
             revision = parts.get("revision") or "main"
             commit = repo.head if revision == "main" else repo.tags.get(revision, revision)
             if commit not in repo.commits:
@@ -182,7 +184,7 @@ class Handler(BaseHTTPRequestHandler):
         request = f"{self.command} {unquote(urlsplit(self.path).path)}"
         try:
             status, content, headers = self.server.answer(
-                request, body, self.headers.get("Authorization") == f"Bearer {TOKEN}"
+                request, body, self.headers.get("Authorization", "").removeprefix("Bearer ")
             )
         except Refusal as refusal:
             status, content, headers = refusal.reply

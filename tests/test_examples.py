@@ -7,20 +7,60 @@ import tempfile
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, draw_page
+from helpers import ROOT, command, draw_page, lines_of
 
 
 def run_example(name, *arguments, **environment):
-    command = [sys.executable, ROOT / "examples" / name, *map(str, arguments)]
-    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=280)
+    program = [sys.executable, ROOT / "examples" / name, *map(str, arguments)]
+    result = subprocess.run(program, env=os.environ | environment, capture_output=True, text=True, timeout=280)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
-def test_a_short_fine_tune_learns_from_the_pixels(tmp_path):
+def run_ray(folder, *arguments):
+    # Without this file Ray asks the cloud providers' metadata addresses where it runs, even with reporting off.
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    with tempfile.TemporaryDirectory() as short_path:  # for Ray's sockets
+        return run_example(
+            "ray_shards.py",
+            *(*arguments, "--workers", 2),
+            HOME=str(folder),
+            RAY_ADDRESS="local",
+            RAY_TMPDIR=short_path,
+            RAY_USAGE_STATS_ENABLED="0",
+            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On every system, this binds Ray to loopback.
+        )
+
+
+def test_a_short_fine_tune_learns_from_the_pixels_and_the_commands_read_it(tmp_path, capsys):
     # Guessing gets about 38 right. One thread, since test workers that share cores spin on each other.
-    printed = run_example("finetune.py", tmp_path, "--steps", 500, "--least", 0.6, OMP_NUM_THREADS="1")
-    assert int(printed.splitlines()[-1].split()[0]) >= 60
+    printed = run_example("finetune.py", tmp_path, "--steps", 600, "--least", 0.6, OMP_NUM_THREADS="1")
+    right = int(printed.splitlines()[-1].split()[0])
+    assert command("evaluate", tmp_path / "samples/rows.jsonl", "--model", tmp_path, "-o", tmp_path / "scores") == 0
+    assert sum(row["anls"] == 1 for row in lines_of(tmp_path / "scores/answers.jsonl")) == right >= 60
+    capsys.readouterr()
+    assert command("ask", tmp_path / "samples/report.pdf", "-q", "Stamp colour?", "--model", tmp_path, "--json") == 0
+    (found,) = json.loads(capsys.readouterr().out)
+    assert found["page_index"] == 12
+
+
+def test_ray_answers_as_evaluate_does(toy, tmp_path):
+    pytest.importorskip("ray")
+    for n in range(9):
+        draw_page(4 * n).save(tmp_path / f"{n}.png")
+    (tmp_path / "rows.csv").write_text(
+        "Image;Question;Answer\n" + "".join(f"{n // 2}.png;q{n};007\n" for n in range(20))
+    )
+    options = "--model", toy, "--max-new-tokens", 4
+    run_ray(tmp_path, tmp_path / "rows.csv", tmp_path / "ray", *options)
+    assert command("evaluate", tmp_path / "rows.csv", "-o", tmp_path / "alone", *options) == 0
+    for name in "bad_rows.jsonl", "submission.json":
+        assert (tmp_path / "ray" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes() != b""
+    expected = [
+        row | {"confidence": pytest.approx(row["confidence"], rel=1e-4)}
+        for row in lines_of(tmp_path / "alone/answers.jsonl")
+    ]
+    assert lines_of(tmp_path / "ray/answers.jsonl") == expected and len(expected) == 18
 
 
 def test_ray_shards_equal_one_process_and_bad_rows_are_listed(p, tmp_path):
@@ -33,18 +73,7 @@ def test_ray_shards_equal_one_process_and_bad_rows_are_listed(p, tmp_path):
     bad = ["", '{"image": ', json.dumps(rows[0] | {"image": "lost.png"}), json.dumps(rows[0] | {"question": 7})]
     lines = [json.dumps(row, ensure_ascii=False) for row in rows] + bad
     (tmp_path / "rows.jsonl").write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
-    # Without this file Ray asks the cloud providers' metadata addresses where it runs, even with reporting off.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    with tempfile.TemporaryDirectory() as short_path:  # for Ray's sockets
-        run_example(
-            "ray_shards.py",
-            *(tmp_path / "rows.jsonl", tmp_path / "out", "--repo", tmp_path / "repo", "--train", "--workers", 2),
-            HOME=str(tmp_path),
-            RAY_ADDRESS="local",
-            RAY_TMPDIR=short_path,
-            RAY_USAGE_STATS_ENABLED="0",
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # On every system, this binds Ray to loopback.
-        )
+    run_ray(tmp_path, tmp_path / "rows.jsonl", tmp_path / "out", "--repo", tmp_path / "repo", "--train")
     shards = parquet.read_table(tmp_path / "out/shards").sort_by("line").to_pylist()
     for shard, row in zip(shards, rows, strict=True):
         expected = p(tmp_path / row["image"], row["question"], suffix=row["answer"], return_tensors="pt")

@@ -9,6 +9,7 @@ PROGRAM = """
     import faulthandler, io, os, sys, tempfile, numpy as np, torch
     from PIL import Image
     import divedoc
+    from divedoc.tasks.codec import MaskCodec
 
     torch.set_num_threads(2)
     torch.ones(2000, 2000).exp().sum()  # starts torch's threads, which a child does not inherit
@@ -23,6 +24,8 @@ PROGRAM = """
     kind = p.ContentKind("maps", ("<m>", "</m>"), "<unk>", 2, lambda path: np.zeros((400, 400)))
     row = {"image": page, "question": "<m>a</m><m>b</m>", "answer": "a"}
     chat = [{"role": "user", "content": [{"image": page}, {"text": "q"}]}]
+    small = divedoc.embedded_processor(size=256, image_seq_length=256)
+    model = divedoc.StubForConditionalGeneration.from_processor(small)
     calls = {
         "__call__": lambda: [p(source, **pt) for source in (page, half, whole, compact)],
         "no padding": lambda: p([page, page], do_pad=False, data_format="channels_last", dtype="bfloat16", **pt),
@@ -42,14 +45,19 @@ PROGRAM = """
         "split_fields": lambda: p.split_fields("a b", "a"),
         "encode_regions": lambda: p.encode_regions([{"box": (1, 2, 30, 40)}], page.size),
         "decode_regions": lambda: p.decode_regions("<loc0001>" * 4, page.size),
+        "answer": lambda: small.answer(model, [page, document], "q", max_new_tokens=2),
+        "decode_masks": lambda: p.decode_masks(p.encode_regions([{"mask": page}], page.size, codec), page.size, codec),
+        "draw_regions": lambda: p.draw_regions(page, [{"box": (1, 2, 30, 40), "label": "a"}]),
         "check_model": lambda: p.check_model(config),
-        "verify": p.verify,
-        "files": p.files,
+        "verify": small.verify,
+        "files": small.files,
         "to_dict": p.to_dict,
-        "save_pretrained": lambda: p.save_pretrained(sys.argv[1]),
+        "save_pretrained": lambda: small.save_pretrained(sys.argv[1]),
         "from_pretrained": lambda: p.from_pretrained(sys.argv[1]),
     }
     config = divedoc.StubForConditionalGeneration.from_processor(p).config
+    weights, codec = MaskCodec().state_dict(), os.path.join(sys.argv[1], "codec.npz")
+    np.savez(codec, **weights, **{"_vq_vae._embedding": np.eye(128, 512)})
     public = {name for name in vars(type(p)) if name[0].islower() and callable(getattr(p, name))}
     assert public <= calls.keys(), public - calls.keys()
     for call in calls.values():

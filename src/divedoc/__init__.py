@@ -6,26 +6,34 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .batches.content import ContentKind
     from .embedded import embedded_processor
+    from .evaluation.scoring import anls
     from .image_processing import DIVEdocImageProcessor
+    from .model.modeling_dive import DIVEdocForConditionalGeneration
     from .model.modeling_stub import StubForConditionalGeneration, StubForTokenClassification
     from .processing import DIVEdocProcessor, get_processor
-    from .tasks.regions import Region
+    from .tasks.answering import Answer
     from .tasks.tagging import Entity
+    from .tokens.regions import Region
 
 __all__ = [
+    "Answer",
     "ContentKind",
+    "DIVEdocForConditionalGeneration",
     "DIVEdocImageProcessor",
     "DIVEdocProcessor",
     "Entity",
     "Region",
     "StubForConditionalGeneration",
     "StubForTokenClassification",
+    "anls",
     "embedded_processor",
     "get_processor",
 ]
 _HOMES = {
+    "DIVEdocForConditionalGeneration": "model.modeling_dive",
     "StubForConditionalGeneration": "model.modeling_stub",
     "StubForTokenClassification": "model.modeling_stub",
+    "anls": "evaluation.scoring",
     "embedded_processor": "embedded",
 }
 

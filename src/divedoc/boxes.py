@@ -42,3 +42,9 @@ def parse_page_size(page_size: object) -> Size:
 def map_box(box: Box, frame: PointMap) -> Box:
     (x0, y0), (x1, y1) = frame(*box[:2]), frame(*box[2:])
     return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)  # A rotation swaps corners.
+
+
+def check_in_pixels(largest: float, page_size: Size, owner: str) -> None:
+    """Refuse coordinates that are all within 0..1, as many detectors give them."""
+    if 0 < largest <= 1 < min(page_size):
+        raise BadValue(f"has coordinates on {owner} that look like fractions of the page; multiply them by its size")

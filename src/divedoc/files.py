@@ -15,12 +15,26 @@ DRAFT_SUFFIX = ".divedoc-draft"
 def json_bytes(content: object, *, one_line: bool = False) -> bytes:
     """Indented with sorted keys, for diffs; or on one line, in the order given."""
     if one_line:
-        return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+        return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace") + b"\n"
     return json.dumps(content, ensure_ascii=False, indent=2, sort_keys=True).encode() + b"\n"
 
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def make_folder(folder: Path) -> None:
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file; pass a folder to save into")
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 def write_file(path: Path, content: bytes) -> None:
@@ -40,9 +54,7 @@ def write_files(
     So a full disk changes nothing, writers of the same files do not collide, and a link into the Hub's cache is not
     written through. While the renames go on, the last file holds `meanwhile`, by which readers know a cut-off write.
     """
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file; pass a folder to save into")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     drafts = []
 
     def draft(name: str, content: bytes) -> tuple[Path, Path]:

@@ -1,4 +1,4 @@
-"""DIVE-Doc's image processor: Donut's settings and Donut's bits, behind transformers' interface."""
+"""DIVE-Doc's image processor: the training pipeline's settings and bits, behind transformers' interface."""
 
 from __future__ import annotations
 
@@ -17,28 +17,17 @@ from typing_extensions import Unpack
 
 from .hub.pickling import Portable
 from .hub.save import check_not_subclass, save_and_push, write_image_processor
+from .hub.stock import CLASS_NAME, stock_settings
 from .limits import check_count
 from .options import Options, tensor_kind
 from .pages.access import Access
 from .pages.documents import Images, Page, as_list, flatten, open_rows
 from .pixels.canvas import draw
 from .pixels.values import finish, parse_dtype, stack
-from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, ImageOptions, Settings
+from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, ImageOptions, Settings, overridden
 from .tensors import Device, DType, Numbers
 
 AUTO_MAP = {"AutoImageProcessor": "image_processing_divedoc.DIVEdocImageProcessor"}
-
-# Classes whose settings say all that they do. Ours is among them, since remote code holds a copy of it.
-ADOPTED = {
-    "DIVEdocImageProcessor", "DonutImageProcessor", "DonutImageProcessorFast", "DonutImageProcessorPil",
-    "DonutFeatureExtractor",
-}  # fmt: skip
-
-# What stock configs hold besides settings: none of it changes a Donut tensor.
-BOOKKEEPING = {
-    "auto_map", "image_processor_type", "feature_extractor_type", "processor_class", "_processor_class",
-    "default_to_square", "disable_grouping", "do_convert_rgb",
-}  # fmt: skip
 
 
 class DIVEdocImageProcessor(Portable, BaseImageProcessor):
@@ -56,26 +45,28 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
         check_count("image_seq_length", image_seq_length)
         super().__init__(image_seq_length=int(image_seq_length), **Settings.parse(settings).to_dict())
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "layout" and hasattr(self, "layout"):
+            self.resample: int = overridden(vars(self), {name: value})["resample"]
+        super().__setattr__(name, value)
+
     @classmethod
     def from_dict(cls, image_processor_dict: Mapping[str, Any], **kwargs: Any) -> Any:
-        """Build from our config or a stock Donut one."""
-        options = {
-            name: value
-            for name, value in image_processor_dict.items()
-            if name not in BOOKKEEPING and value is not None and (name, value) != ("do_center_crop", False)
-        }
-        options |= {name: kwargs.pop(name) for name in (*SETTING_NAMES, "image_seq_length") if name in kwargs}
+        """Build from our config, or a stock Donut or SigLIP one."""
+        given = {name: kwargs.pop(name) for name in SETTING_NAMES if name in kwargs}
+        length = {"image_seq_length": kwargs.pop("image_seq_length")} if "image_seq_length" in kwargs else {}
+        options = overridden(stock_settings({**image_processor_dict, **length}), given)
         return (cls(**options), kwargs) if kwargs.pop("return_unused_kwargs", False) else cls(**options)
 
     @classmethod
     def adopt(cls, image_processor: BaseImageProcessor) -> DIVEdocImageProcessor:
-        """Ours as it is, or a new one with the settings of a stock Donut image processor."""
+        """Ours as it is, or a new one with the settings of a stock Donut or SigLIP image processor."""
         if isinstance(image_processor, cls):
             return image_processor
-        if type(image_processor).__name__ not in ADOPTED:
+        if not CLASS_NAME.fullmatch(type(image_processor).__name__):
             raise TypeError(
-                f"image_processor must be Donut's or DIVE-Doc's, not {type(image_processor).__name__}, whose code "
-                "would never run; to change how pages are read, subclass the type of processor.image_processor"
+                f"image_processor must be Donut's, SigLIP's or DIVE-Doc's, not {type(image_processor).__name__}, "
+                "whose code would never run; to change how pages are read, subclass DIVEdocImageProcessor"
             )
         if getattr(image_processor, "image_seq_length", None) is None:
             raise ValueError(
@@ -98,8 +89,9 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
 
     def settings(self, **overrides: object) -> Settings:
         """The settings as they stand now, with a call's own on top."""
-        given = {name: value for name, value in overrides.items() if value is not None or name not in SETTING_NAMES}
-        return Settings.parse({name: getattr(self, name) for name in SETTING_NAMES} | given)
+        if overrides.pop("do_convert_rgb", None) is False:
+            raise ValueError("do_convert_rgb cannot be turned off, since the model needs it; leave it out")
+        return Settings.parse(overridden({name: getattr(self, name) for name in SETTING_NAMES}, overrides))
 
     def preprocess(
         self,

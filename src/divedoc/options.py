@@ -35,6 +35,7 @@ TENSOR_KINDS = {None: None, "pt": "pt", "np": "np"}
 IDLE = {
     "videos", "audio", "return_offsets_mapping", "return_text_replacement_offsets", "return_overflowing_tokens",
     "return_special_tokens_mask", "return_length", "is_split_into_words", "stride", "verbose", "tools", "documents",
+    "load_audio_from_video", "num_frames", "fps", "video_fps", "sampling_rate", "video_load_backend",
 }  # fmt: skip
 ALWAYS_ON = ("return_token_type_ids", "do_convert_rgb")
 GROUPS = ("common_kwargs", "text_kwargs", "images_kwargs", "processor_kwargs")

@@ -11,20 +11,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from transformers import BatchFeature, PreTrainedTokenizerFast, ProcessorMixin, StoppingCriteriaList
+import numpy as np
+from PIL import Image
+from transformers import BatchFeature, PreTrainedModel, PreTrainedTokenizerFast, ProcessorMixin, StoppingCriteriaList
 from transformers.image_processing_utils import BaseImageProcessor
 from transformers.utils import ModelOutput
 from typing_extensions import Unpack
 
 from .batches.batch import make_batch
 from .batches.call import Call, access_of
-from .batches.chat import Chat
+from .batches.chat import Chat, choose_template, take_variables
 from .batches.collator import Collator
 from .batches.content import ContentKind
 from .batches.messages import Message, is_message
 from .batches.questions import question_examples
 from .batches.words import WordLists, word_examples
 from .errors import naming
+from .hub.cases import check_cases
 from .hub.fingerprints import SavedFingerprints, behaviour_settings, fingerprints_to_save, verify
 from .hub.load import read_config, read_tokenizer
 from .hub.names import FORMAT_VERSION
@@ -35,31 +38,40 @@ from .hub.save import IDENTITY, check_not_subclass, processor_files, save_and_pu
 from .image_processing import DIVEdocImageProcessor
 from .model.check import ModelOrConfig, check_model
 from .options import CallOptions, ungroup
-from .pages.documents import Document, Images, PageNumbers, PageSource, open_document
+from .pages.documents import Document, Images, PageNumbers, PageSource, flatten, open_document
 from .pixels.plan import Plan, region_plan
 from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Size
-from .tasks.decoding import Inputs, answer_text, new_ids, prompt_ids
+from .tasks.answering import BATCH_SIZE, MAX_NEW_TOKENS, Answer, Asker, single_pages
+from .tasks.codec import CodecPath
+from .tasks.decoding import Inputs, answer_text, new_ids, prompt_ids, without_ignored
+from .tasks.drawing import draw_regions
 from .tasks.fields import split_fields
-from .tasks.regions import Region, decode_regions, encode_regions
+from .tasks.masks import Mask, draw_masks
+from .tasks.regions import Regions, boxed_regions, read_regions
 from .tasks.stopping import StopList, Stops, StopWords
 from .tasks.tagging import Entity, decode_entities, segmentation_tags
-from .tensors import Numbers
-from .tokens.conversation import CHAT_TEMPLATE
+from .tensors import Numbers, listed
+from .threads import fork_safe
+from .tokens.conversation import CHAT_TEMPLATE, Templates
 from .tokens.expansion import expand_image_tokens
-from .tokens.marks import Texts
+from .tokens.marks import Texts, as_texts
+from .tokens.regions import Region, decode_regions, regions_text
 from .tokens.tokenizer import PREFERENCES, adopt_tokenizer, vocabulary_name
 from .tokens.vocabulary import IMAGE_TOKEN, vocabulary_of
 from .tokens.words import Boxes, LabelNames, Tagger, Tags
 
-# What transformers passes to every processor's loader. None of it bears on this one.
-IDLE_ON_LOAD = {"trust_remote_code", "code_revision", "use_fast", "backend", "_from_auto", "_commit_hash"}
+# What transformers passes to a processor's loader, some of it meant for the model. None of it bears on this one.
+IDLE_ON_LOAD = {
+    "trust_remote_code", "code_revision", "use_fast", "backend", "_from_auto", "_commit_hash", "name_or_path",
+    "resume_download", "dtype", "torch_dtype", "device_map", "attn_implementation",
+}  # fmt: skip
 
 
 class DIVEdocProcessor(Portable, ProcessorMixin):
     """Gives the tensors that DIVE-Doc was trained on, bit for bit, on every supported library version.
 
-    `image_processor` is ours or a stock Donut one with an `image_seq_length`. Neither it nor the tokenizer is changed.
-    `region_frame` says what loc tokens are fractions of: the "page", or the letterboxed "canvas".
+    `image_processor` is ours, or a stock Donut or SigLIP one with an `image_seq_length`. Neither it nor the
+    tokenizer is changed. `region_frame` says what loc tokens are fractions of: the "page", or the whole "canvas".
     """
 
     attributes = ["image_processor", "tokenizer"]
@@ -82,7 +94,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         self,
         image_processor: BaseImageProcessor | None = None,
         tokenizer: PreTrainedTokenizerFast | None = None,
-        chat_template: str | None = None,
+        chat_template: Templates = None,
         region_frame: str = "page",
     ) -> None:
         image_processor, tokenizer = DIVEdocImageProcessor.adopt(image_processor), adopt_tokenizer(tokenizer)
@@ -114,6 +126,24 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         examples = question_examples(images, text, suffix, add_special_tokens)
         return make_batch(examples, call, labels=None if suffix is None else True)
 
+    def answer(
+        self,
+        model: PreTrainedModel,
+        images: Images,
+        questions: Texts,
+        *,
+        max_new_tokens: int = MAX_NEW_TOKENS,
+        stop_words: StopList = (),
+        batch_size: int = BATCH_SIZE,
+        **generate_options: Any,
+    ) -> list[Answer]:
+        """Ask each question of each page of one document, and give the most confident answer to each, with its page."""
+        asker = Asker(
+            self, model, max_new_tokens=max_new_tokens, stop_words=stop_words, batch_size=batch_size, **generate_options
+        )
+        pages = single_pages(flatten(images), asker.call)
+        return fork_safe(partial(asker.answer, pages, as_texts(questions, "questions")))
+
     def load_pages(
         self,
         source: PageSource,
@@ -144,11 +174,14 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         """Render or encode one conversation or a list of them. Takes the call's options too, `images` among them."""
         options = ungroup(kwargs)
         options.pop("add_special_tokens", None)  # The template places them, and they are never doubled.
-        images, template = options.pop("images", None), chat_template or self.chat_template or CHAT_TEMPLATE
-        chat = Chat(self.tokenizer, template, add_generation_prompt, continue_final_message)
+        images, template = options.pop("images", None), choose_template(self.chat_template, chat_template)
+        chat = Chat(
+            self.tokenizer, template, add_generation_prompt, continue_final_message, take_variables(template, options)
+        )
         call = Call.of(self, options)
-        batched = isinstance(conversation, (list, tuple)) and len(conversation) and not is_message(conversation[0])
-        chats = conversation if batched else [conversation]
+        members = listed(conversation) or []
+        batched = bool(members) and not is_message(members[0])
+        chats = members if batched else [conversation]
         if return_assistant_tokens_mask and not (tokenize and return_dict):
             raise ValueError("return_assistant_tokens_mask needs tokenize=True and return_dict=True")
         if not tokenize:
@@ -182,10 +215,23 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         stops = Stops.parse(vocabulary_of(self.tokenizer), stop_words)
         return StoppingCriteriaList([StopWords(stops, prompt_ids(inputs).shape[1])])
 
-    def decode_answers(self, sequences: Numbers | ModelOutput, inputs: Inputs, stop_words: StopList = ()) -> list[str]:
+    def decode_answers(
+        self,
+        sequences: Numbers | ModelOutput,
+        inputs: Inputs,
+        stop_words: StopList = (),
+        skip_special_tokens: bool = True,
+    ) -> list[str]:
         """The new text of each generated row, up to its first stop or EOS, with loc and seg tokens kept."""
         stops = Stops.parse(vocabulary_of(self.tokenizer), stop_words)
-        return [answer_text(ids, stops) for ids in new_ids(sequences, prompt_ids(inputs))]
+        rows = new_ids(sequences, prompt_ids(inputs))
+        return [answer_text(ids, stops, skip_special_tokens=skip_special_tokens) for ids in rows]
+
+    def decode(self, token_ids: Numbers | int, *args: Any, **kwargs: Any) -> str:
+        return self.tokenizer.decode(without_ignored(token_ids), *args, **kwargs)
+
+    def batch_decode(self, sequences: Numbers, *args: Any, **kwargs: Any) -> list[str]:
+        return self.tokenizer.batch_decode(without_ignored(sequences), *args, **kwargs)
 
     def encode_words(
         self,
@@ -211,22 +257,43 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         tagger = Tagger.parse(label2id, label_all_tokens=label_all_tokens, separator=separator, stride=stride)
         return make_batch(word_examples(words, tags, boxes, text, images, tagger, call.options.max_length), call)
 
-    def encode_regions(self, regions: Sequence[Any], page_size: Size) -> str:
-        """
+    def encode_regions(self, regions: Regions, page_size: Size, codec: CodecPath = None) -> str:
+        """Boxes and masks on the upright page, as loc and seg tokens. `codec` is a path, by default the pinned one's.
+
         >>> processor.encode_regions([{"box": (100, 50, 400, 100), "label": "total"}], page_size=(1000, 500))
         '<loc0102><loc0102><loc0205><loc0409> total'
         """
         plan = self._region_plan(page_size)
         with naming("the list of regions"):
-            return encode_regions(regions, plan.to_canvas)
+            return regions_text(read_regions(regions, plan, codec), plan.to_canvas)
 
     def decode_regions(self, text: str, page_size: Size) -> list[Region]:
         """The well-formed regions in an answer, with boxes in pixels of the upright page."""
         plan = self._region_plan(page_size)
         return decode_regions(text, plan.to_page, plan.page, (self.tokenizer.eos_token, self.tokenizer.pad_token))
 
-    def verify(self) -> None:
-        """Raise ValueError unless this installation reproduces the recorded fingerprints."""
+    def decode_masks(self, regions: Regions | str, page_size: Size, codec: CodecPath = None) -> np.ndarray:
+        """Booleans of shape (regions, height, width), on the upright page. Takes an answer's text too."""
+        plan = self._region_plan(page_size)
+        if isinstance(regions, str):
+            return draw_masks(self.decode_regions(regions, page_size), plan, codec)
+        with naming("the list of regions"):
+            return draw_masks(boxed_regions(regions, plan.page), plan, codec)
+
+    def draw_regions(self, page: PageSource, regions: Regions, masks: Iterable[Mask] | None = None) -> Image.Image:
+        """A copy of the upright page with the regions' or entities' boxes, labels and masks on it."""
+        document = self.load_pages(page)
+        if len(document) != 1:
+            raise ValueError(f"{document.name} has {len(document)} pages; pick one with load_pages(source, pages=...)")
+        picture = document[0]
+        size = document.page_size(0) if document.is_pdf else picture.size
+        with naming("the list of regions"):
+            return draw_regions(picture, size, boxed_regions(regions, size), masks)
+
+    def verify(self, cases: str | os.PathLike[str] | None = None) -> None:
+        """Raise ValueError unless this installation reproduces the fingerprints, and the recorded `cases`."""
+        if cases is not None:
+            check_cases(self, Path(cases))
         verify(self, self._saved_fingerprints)
 
     def check_model(self, model: ModelOrConfig) -> None:
@@ -249,8 +316,9 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         if (unknown := kwargs.keys() - IDLE_ON_LOAD) and "_from_pipeline" not in kwargs:
             raise TypeError(f"from_pretrained got unknown options: {', '.join(sorted(unknown))}")
         config = read_config(repo)
+        length = {name: value for name, value in image_settings.items() if name == "image_seq_length"}
         stored = {
-            "image_processor": DIVEdocImageProcessor.from_dict(config["image_processor"]),
+            "image_processor": DIVEdocImageProcessor.from_dict(length | config["image_processor"]),
             "tokenizer": read_tokenizer(repo),
             "chat_template": config.get("chat_template"),
             "region_frame": config.get("region_frame", "page"),
@@ -285,7 +353,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         check_not_subclass(self, DIVEdocProcessor)
         check_not_subclass(self.image_processor, DIVEdocImageProcessor)
         config = self.to_dict() | {"fingerprints": fingerprints_to_save(self, self._saved_fingerprints)} | notes
-        return processor_files(config, self.tokenizer, self.chat_template or CHAT_TEMPLATE)
+        return processor_files(config, self.tokenizer, self.chat_template)
 
     def to_dict(self, legacy_serialization: bool = False) -> dict[str, Any]:
         return {
@@ -320,7 +388,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
     def post_process_image_text_to_text(
         self, generated_outputs: Numbers, skip_special_tokens: bool = True, **kwargs: Any
     ) -> list[str]:
-        return self.tokenizer.batch_decode(generated_outputs, skip_special_tokens=skip_special_tokens, **kwargs)
+        return self.batch_decode(generated_outputs, skip_special_tokens=skip_special_tokens, **kwargs)
 
     def _get_num_multimodal_tokens(self, image_sizes: Sequence[Size] | None = None, **kwargs: object) -> object:
         from transformers.processing_utils import MultiModalData  # It is not public, so loading must not depend on it.
@@ -331,7 +399,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
             num_image_tokens=[self.image_seq_length] * len(image_sizes), num_image_patches=[1] * len(image_sizes)
         )
 
-    Region, Entity, ContentKind = Region, Entity, ContentKind  # for those who hold only the processor
+    Answer, Region, Entity, ContentKind = Answer, Region, Entity, ContentKind  # for those who hold only the processor
 
     def __repr__(self) -> str:
         width, height = self.image_processor.settings().size

@@ -1,4 +1,4 @@
-"""Donut's image settings, checked once and frozen."""
+"""The image settings, checked once and frozen."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ VARIANTS = {
     "ard-lres": {"height": 1536, "width": 1536},
 }
 IMAGE_SEQ_LENGTH = 4096
+# Donut keeps a page's shape and adds margins; PaliGemma stretches it. Each has its own filter for the first resize.
+LAYOUT_FILTERS = {"letterbox": 2, "stretch": 3}
 DATA_FORMATS = ("channels_first", "channels_last")
 
 Size = tuple[int, int]  # (width, height), as in Pillow
@@ -28,6 +30,7 @@ class ImageOptions(TypedDict, total=False):
     """The settings as callers spell them. docs/pages.md describes each."""
 
     size: int | Sequence[int] | Mapping[str, int]
+    layout: str
     do_resize: bool
     resample: int
     do_thumbnail: bool
@@ -49,6 +52,7 @@ class Settings:
     """Everything that decides a page's tensor. The defaults are those that the `frd` checkpoint was trained with."""
 
     size: Size = (2048, 2048)
+    layout: str = "letterbox"
     do_resize: bool = True
     resample: int = 2
     do_thumbnail: bool = True
@@ -67,6 +71,7 @@ class Settings:
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> Settings:
         """Read settings as configs and calls spell them. None stands for the default."""
+        options = overridden({}, options)
         return cls(**{name: _parse(name, value) for name, value in options.items() if value is not None})
 
     def to_dict(self) -> dict[str, Any]:
@@ -80,11 +85,23 @@ class Settings:
 SETTING_NAMES = tuple(field.name for field in fields(Settings))
 
 
+def overridden(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings with others on top. A change of layout brings that layout's filter, unless one is named with it."""
+    given = {name: value for name, value in given.items() if value is not None or name not in SETTING_NAMES}
+    if "layout" in given and given["layout"] != stored.get("layout", Settings.layout):
+        given.setdefault("resample", LAYOUT_FILTERS[_parse("layout", given["layout"])])
+    return {**stored, **given}
+
+
 def _parse(name: str, value: Any) -> Any:
     if name not in SETTING_NAMES:
         raise TypeError(f"unknown image option {name!r}; the options are {', '.join(SETTING_NAMES)}")
     if name == "size":
         return _parse_size(value)
+    if name == "layout":
+        if value not in tuple(LAYOUT_FILTERS):
+            raise ValueError(f"layout must be 'letterbox' or 'stretch', not {shown(value)}")
+        return str(value)
     if name in ("image_mean", "image_std"):
         values = _finite_numbers(value)
         if len(values) not in (1, 3) or (name == "image_std" and 0 in values):

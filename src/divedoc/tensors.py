@@ -1,6 +1,6 @@
 """Lists, arrays and tensors, as callers and models hand them over."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ def as_array(values: Numbers, dtype: type | None = None) -> np.ndarray:
 
 
 def is_batch(ids: Numbers) -> bool:
-    return len(ids) > 0 and (isinstance(ids[0], (list, tuple)) or np.ndim(ids[0]) > 0)
+    first = next(iter(ids), 0)
+    return isinstance(first, (list, tuple)) or np.ndim(first) > 0
 
 
 def id_rows(ids: Numbers) -> list[np.ndarray]:
@@ -37,3 +38,14 @@ def id_rows(ids: Numbers) -> list[np.ndarray]:
     if any(row.ndim != 1 for row in rows):
         raise ValueError("ids must be one row or a batch of rows, and these are nested deeper")
     return rows
+
+
+def listed(value: object) -> list[Any] | None:
+    """The members of a list, or of what stands for one: a tuple, an array, a pandas Series or a `datasets` column."""
+    if isinstance(value, (list, tuple)):
+        return list(value)
+    if isinstance(value, (str, bytes, bytearray, memoryview, Mapping, Set)) or hasattr(value, "columns"):
+        return None
+    if isinstance(value, Iterable) and isinstance(value, Sized) and getattr(value, "ndim", None) != 0:
+        return list(value)
+    return None

@@ -9,6 +9,9 @@ from functools import cache
 from typing import TypeVar
 
 Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_FIRST_PROCESS = os.getpid()
 
 
 @cache
@@ -63,3 +66,10 @@ def spans(length: int, step: int) -> list[tuple[int, int]]:
     """
     step = max(1, step)
     return [(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def fork_safe(work: Callable[[], Result]) -> Result:
+    """Run torch's arithmetic. A forked child's main thread would wait for helpers that it has not inherited."""
+    if os.getpid() == _FIRST_PROCESS:
+        return work()
+    return _pool(os.getpid()).submit(work).result()

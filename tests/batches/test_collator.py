@@ -55,7 +55,7 @@ def test_answers_written_as_numbers(p):
 
 
 def test_tags_are_text_without_a_root(p):
-    batch = p.collator()([[["user", "<img>a.png</img>"], ["assistant", "</img>"]]])
+    batch = p.collator(text_only=True)([[["user", "<img>a.png</img>"], ["assistant", "</img>"]]])
     assert spelled(p, batch.input_ids[0]) == "<bos><img>a.png</img>\n</img><eos>" and "pixel_values" not in batch
 
 
@@ -108,7 +108,7 @@ def test_bad_rows(p, root, row, message):
 
 
 def test_every_batch_has_one_shape(p):
-    collate = p.collator(max_length=24, max_pages=2, return_positions=True)
+    collate = p.collator(max_length=24, max_pages=2, return_positions=True, text_only=True)
     batch = collate([ROW, {"question": "No page?", "answer": "No"}, ROW | {"image": [B, A], "question": "long " * 20}])
     assert {name: value.shape for name, value in batch.items()} == {
         name: value.shape for name, value in collate([ROW] * 3).items()
@@ -157,9 +157,9 @@ def test_a_user_adds_a_kind_of_content(root):
 
 def test_tagged_rows(p):
     names, words, tags = ["O", "B-X"], ["aa", "b", "cc"], ["O", "B-X", "O"]
-    options = {"label2id": names, "max_length": 11, "stride": 2}
+    options = {"label2id": names, "max_length": 16}
     batch = p.collator(keep_columns=["id"], **options)([{"image": A, "tokens": words, "ner_tags": [0, 1, 0], "id": 7}])
-    assert batch.pop("id") == [7, 7]
+    assert batch.pop("id") == [7]
     assert_same(batch, p.encode_words(words, tags, images=A, padding="max_length", return_tensors="pt", **options))
     assert p.decode_entities(batch.labels, batch, names) == [[("X", "b", 1, 2, None)]]
     unlabelled = p.collator(mode="predict")([{"words": words, "tags": [0, 1, 0]}])

@@ -1,19 +1,12 @@
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same, draw_page, pixels, run_python
+from helpers import ROOT, assert_same, command, draw_page, pixels, run_python
 from PIL import Image
 from safetensors.torch import load_file
 
 from divedoc import embedded_processor
-from divedoc.cli import main
 
 SAMPLE = ROOT / "examples/invoice.png"
-
-
-def run(*arguments):
-    with pytest.raises(SystemExit) as exit_:
-        main(list(map(str, arguments)))
-    return exit_.value.code
 
 
 def test_help_does_not_import_torch():
@@ -23,7 +16,7 @@ def test_help_does_not_import_torch():
 
 def test_encode(tmp_path, capsys):
     assert (
-        run(
+        command(
             "encode",
             SAMPLE,
             "-q",
@@ -51,7 +44,8 @@ def test_pages_of_a_file_with_a_saved_processor(p, tmp_path):
     pages[0].save(tmp_path / "scan.tif", save_all=True, append_images=pages[1:])
     p.save_pretrained(tmp_path / "repo")
     assert (
-        run("encode", tmp_path / "scan.tif", "--pages", "0,2-3", "--repo", tmp_path / "repo", "-o", tmp_path / "o") == 0
+        command("encode", tmp_path / "scan.tif", "--pages", "0,2-3", "--repo", tmp_path / "repo", "-o", tmp_path / "o")
+        == 0
     )
     np.testing.assert_array_equal(load_file(tmp_path / "o")["pixel_values"], pixels(p, [pages[0], *pages[2:]]))
 
@@ -59,7 +53,7 @@ def test_pages_of_a_file_with_a_saved_processor(p, tmp_path):
 def test_the_preview_draws_regions_where_they_are_on_the_page(tmp_path):
     Image.new("L", (500, 1000), 255).save(tmp_path / "page.png")
     answer = "<loc0256><loc0000><loc0512><loc0512>"
-    assert run("encode", tmp_path / "page.png", "-q", "detect", "-a", answer, "--preview", tmp_path / "o.png") == 0
+    assert command("encode", tmp_path / "page.png", "-q", "detect", "-a", answer, "--preview", tmp_path / "o.png") == 0
     preview = np.asarray(Image.open(tmp_path / "o.png"))
     rows, columns = np.nonzero(preview[..., 0] != preview[..., 1])
     assert (columns.min(), rows.min(), columns.max(), rows.max()) == pytest.approx((512, 512, 1024, 1024), abs=2)
@@ -81,5 +75,5 @@ def test_the_preview_draws_regions_where_they_are_on_the_page(tmp_path):
     ],
 )
 def test_failures_are_one_line(arguments, message):
-    line = run(*arguments)
+    line = command(*arguments)
     assert line.startswith("divedoc: ") and message in line and "\n" not in line

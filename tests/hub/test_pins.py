@@ -1,5 +1,5 @@
 import pytest
-from loopback_hub import TOKEN
+from loopback_hub import FINE_GRAINED, TOKEN
 
 from divedoc import get_processor
 from divedoc.hub.pins import IMAGE_SETTINGS, TOKENIZER
@@ -36,3 +36,8 @@ def test_the_default_build_verifies_against_upstream(upstream, tmp_path, monkeyp
     monkeypatch.setattr("divedoc.hub.pins.pinned_image_settings", lambda: {"resample": 3})
     with pytest.raises(ValueError, match=f"differ from {IMAGE_SETTINGS} in resample"):
         verify_release(str(tmp_path / "out"), upstream=True)
+
+
+def test_a_fine_grained_token_is_told_what_it_lacks(upstream):
+    with pytest.raises(OSError, match=r"\(403: .*fine-grained token also needs its permission to read public gated"):
+        get_processor(FINE_GRAINED)

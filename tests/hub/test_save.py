@@ -14,7 +14,7 @@ from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
 
 from divedoc import DIVEdocImageProcessor, DIVEdocProcessor, embedded_processor
 from divedoc.embedded import root_files
-from divedoc.hub.digests import VARIANT_DIGESTS
+from divedoc.hub.digests import REFERENCE_DIGESTS
 from divedoc.pixels import plan
 from divedoc.tokens import segments
 
@@ -126,7 +126,7 @@ def test_a_drifted_installation_cannot_certify_itself(stage, module, name, tmp_p
     assert fingerprints(tmp_path) == fingerprints(ROOT)
     if stage == "pixels":
         embedded_processor(size=1536).save_pretrained(tmp_path)
-        assert fingerprints(tmp_path)["pixels"] == VARIANT_DIGESTS["ard-lres"]
+        assert fingerprints(tmp_path)["pixels"] == REFERENCE_DIGESTS["ard-lres"]
         with pytest.raises(ValueError, match="the pixels stage"):
             tiny().save_pretrained(tmp_path)
 
@@ -206,3 +206,34 @@ def test_a_subclass_is_not_saved_as_its_base(p, tmp_path):
         with pytest.raises(TypeError, match=r"(Mine|Inverting) cannot be saved: its code would be left behind"):
             subclassed.save_pretrained(tmp_path)
     assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        {"added_tokens_decoder": {"1513": {"content": "<cell>", "special": False, "normalized": False}}},
+        {"additional_special_tokens": ["<image>", "<cell>"]},
+    ],
+    ids=["numbered", "special"],
+)
+def test_a_token_that_only_the_config_lists_is_kept(p, page, listing, tmp_path):
+    p.save_pretrained(tmp_path)
+    config = tmp_path / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | listing))
+    ids = DIVEdocProcessor.from_pretrained(tmp_path)(page, "<cell>").input_ids[0]
+    assert ids[5:-1] == AutoTokenizer.from_pretrained(tmp_path)("<cell>").input_ids == [1513]
+
+
+def test_what_transformers_itself_passes_is_taken(p, page):
+    options = {"dtype": "auto", "device_map": "cpu", "user_agent": {"a": "b"}, "size": 64, "image_seq_length": 4}
+    processor = AutoProcessor.from_pretrained(ROOT, trust_remote_code=True, **options)
+    np.testing.assert_array_equal(pixels(processor, page, do_convert_rgb=True), pixels(p, page))
+    chat = [{"role": "user", "content": "Hi"}]
+    assert processor.apply_chat_template(chat, load_audio_from_video=False) == "<bos>Hi\n"
+    processor.chat_template = {"default": "{{ tone }}: {{ messages[0].content }}", "bare": "{{ messages[0].content }}"}
+    assert processor.apply_chat_template(chat, tone="Kindly") == "Kindly: Hi"
+    assert processor.apply_chat_template(chat, "bare") == "Hi"
+    with pytest.raises(TypeError, match="unknown option 'tone'"):
+        processor.apply_chat_template(chat, "bare", tone="Kindly")
+    with pytest.raises(ValueError, match=r"no chat template named 'bar'; the names are \['default', 'bare'\]"):
+        processor.apply_chat_template(chat, "bar")

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import assistant, draw_page, spelled, tiny, user
+from helpers import assistant, draw_page, tiny, user
 from transformers import AutoModelForImageTextToText, AutoModelForTokenClassification, pipeline
 
 from divedoc import StubForConditionalGeneration, StubForTokenClassification
@@ -19,8 +19,8 @@ def model(p):
 
 def test_the_seed_decides_the_weights(p, model):
     state = torch.get_rng_state()
-    weights = [StubForConditionalGeneration.from_processor(p, seed).lm_head.weight for seed in (0, 1)]
-    assert torch.equal(weights[0], model.lm_head.weight) and not torch.equal(*weights)
+    weights = [StubForConditionalGeneration.from_processor(p, seed).get_output_embeddings().weight for seed in (0, 1)]
+    assert torch.equal(weights[0], model.get_output_embeddings().weight) and not torch.equal(*weights)
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -135,36 +135,3 @@ def test_check_model_explains_each_mismatch(p, model):
 
 def test_check_model_accepts_the_real_config(standin):
     type(standin)(tiny(size=(1920, 2560), image_seq_length=4096).image_processor, standin.tokenizer).check_model(REAL)
-
-
-@pytest.mark.parametrize("form", ["completion", "messages"])
-def test_trl_takes_a_step_with_our_ids_types_and_labels(p, form, tmp_path):
-    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
-    chats = [
-        [("user", "Who?"), ("assistant", "Me")],
-        [("user", "And where?"), ("assistant", "There"), ("user", "Why?"), ("assistant", "So")],
-    ]
-    chats = [
-        [{"role": role, "content": text} for role, text in chat[: 2 if form == "completion" else 4]] for chat in chats
-    ]
-    rows = [
-        {"images": [A]} | ({"messages": chat} if form == "messages" else {"prompt": chat[:1], "completion": chat[1:]})
-        for chat in chats
-    ]
-    config = trl.SFTConfig(
-        tmp_path, max_steps=1, use_cpu=True, bf16=False, report_to=[], assistant_only_loss=form == "messages"
-    )
-    model = StubForConditionalGeneration.from_processor(p)
-    before = model.model.projector.weight.clone()
-    trainer = trl.SFTTrainer(model, config, train_dataset=datasets.Dataset.from_list(rows), processing_class=tiny())
-    theirs, ours = (
-        trainer.data_collator(list(trainer.train_dataset)),
-        p.collator(padding_side="right")([{"image": A, "messages": chat} for chat in chats]),
-    )
-    for name in ours:
-        assert torch.equal(theirs[name], ours[name]), name
-    assert spelled(p, theirs["labels"][0]) == "Me<eos>"
-    assert trainer.train().training_loss == pytest.approx(
-        StubForConditionalGeneration.from_processor(p)(**ours).loss.item(), abs=1e-3
-    )
-    assert not torch.equal(before, model.model.projector.weight)

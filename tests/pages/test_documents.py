@@ -209,6 +209,8 @@ def test_a_tiff_page_in_an_unread_codec_fails_alone(p, bad, code, name, tmp_path
 
 @pytest.mark.parametrize("big", [False, True])
 def test_each_tiff_page_reads_only_its_own_tags(p, big, monkeypatch):
+    if big and Image.__version__ < "12":
+        pytest.skip("this Pillow cannot write the file")
     pages = [Image.new("L", (8, 8), n) for n in range(60)]
     document = p.load_pages(saved(pages[0], "TIFF", save_all=True, append_images=pages[1:], big_tiff=big))
     loads, load = [], TiffImagePlugin.ImageFileDirectory_v2.load

@@ -15,11 +15,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from divedoc import DIVEdocImageProcessor
-from divedoc.hub.digests import VARIANT_DIGESTS
+from divedoc.hub.digests import REFERENCE_DIGESTS, REFERENCE_SETTINGS
 from divedoc.hub.fingerprints import pixel_digests
 from divedoc.pages import bitmap
 from divedoc.pixels import strips, tiles
-from divedoc.settings import VARIANTS
 
 
 def obvious(image, width, height, resample):
@@ -46,16 +45,21 @@ def obvious(image, width, height, resample):
     return np.asarray(canvas).transpose(2, 0, 1)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_own_goldens(variant, either_path):
-    assert pixel_digests(DIVEdocImageProcessor(size=VARIANTS[variant])) == VARIANT_DIGESTS[variant]
+@pytest.mark.parametrize("name", REFERENCE_SETTINGS)
+def test_own_goldens(name, either_path):
+    assert pixel_digests(DIVEdocImageProcessor(**REFERENCE_SETTINGS[name])) == REFERENCE_DIGESTS[name]
 
 
-def test_goldens_of_real_pages(data, either_path):
-    for name, digests in json.loads((data / "golden-pixels.json").read_text()).items():
+@pytest.mark.parametrize(
+    ("file", "layout"), [("golden-pixels.json", "letterbox"), ("golden-pixels-paligemma.json", "stretch")]
+)
+def test_goldens_of_real_pages(data, file, layout, either_path):
+    for name, digests in json.loads((data / file).read_text()).items():
         for size, digest in digests.items():
             height, width = map(int, size.split("x"))
-            values = DIVEdocImageProcessor()(data / "pages" / name, size={"height": height, "width": width})
+            values = DIVEdocImageProcessor(layout=layout)(
+                data / "pages" / name, size={"height": height, "width": width}
+            )
             assert hashlib.sha256(values["pixel_values"][0]).hexdigest() == digest, (name, size)
 
 
@@ -166,3 +170,11 @@ def test_a_numba_that_cannot_be_used_is_reported_once(tmp_path):
     result = run_python(code, cwd=tmp_path)
     assert result.stdout.split() == ["1.0", "1.0"]
     assert result.stderr.count("Numba is installed but cannot be used (built for another NumPy)") == 1
+
+
+@given(st.tuples(st.integers(5, 400), st.integers(5, 400)), st.tuples(st.integers(1, 90), st.integers(1, 90)))
+def test_stretching_is_two_bicubic_passes(p, size, canvas):
+    image = Image.fromarray(noise(*size))
+    expected = image.resize((canvas[0], size[1]), Image.Resampling.BICUBIC).resize(canvas, Image.Resampling.BICUBIC)
+    options = {"dtype": "uint8", "data_format": "channels_last"}
+    np.testing.assert_array_equal(pixels(p, image, size=canvas, layout="stretch", **options)[0], expected)

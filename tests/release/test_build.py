@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from helpers import ROOT, run_python
+from helpers import ROOT, command, run_python, tiny
 
 from divedoc import DIVEdocProcessor
 from divedoc.embedded import root_files
@@ -35,7 +35,7 @@ def test_a_build_is_flat_locked_and_repeatable(built):
     files = contents(built)
     lock = json.loads(files[LOCK])
     assert lock["files"] == {
-        name: sha256(content) for name, content in files.items() if name not in (LOCK, "README.md")
+        name: sha256(content) for name, content in files.items() if name not in (LOCK, "README.md", ".gitattributes")
     }
     assert lock["format_version"] == 1 and "NOTICE-gemma.txt" not in files
     others = {
@@ -43,7 +43,7 @@ def test_a_build_is_flat_locked_and_repeatable(built):
     }
     assert others == {
         "LICENSE-divedoc.txt", "README.md", "chat_template.jinja", LOCK, "processor_config.json", "tokenizer.json",
-        "tokenizer_config.json",
+        "tokenizer_config.json", ".gitattributes",
     }  # fmt: skip
     assert files["LICENSE-divedoc.txt"] == (ROOT / "LICENSE").read_bytes()
     build_release(built, "ard-lres", "embedded")
@@ -146,3 +146,47 @@ def test_format_1_still_opens(tmp_path, page):
     processor.verify()
     assert processor(page, "Hi").input_ids[0][-4:] == [2, 305, 338, 261]
     assert diff_releases(str(tmp_path), str(tmp_path)) == ["the releases are identical"]
+
+
+def test_a_saved_processor_is_released_with_all_that_is_its_own(tmp_path):
+    processor = tiny(layout="stretch")
+    processor.tokenizer.add_tokens(["<cell>"])
+    processor.chat_template = {"default": "{{ bos_token }}a", "short": "{{ bos_token }}b"}
+    processor.save_pretrained(tmp_path / "saved")
+    assert command("build", tmp_path / "out", "--from", tmp_path / "saved") == 0
+    lock, released = (
+        json.loads((tmp_path / "out" / LOCK).read_text()),
+        DIVEdocProcessor.from_pretrained(tmp_path / "out"),
+    )
+    assert released.files() == processor.files() and released.chat_template == processor.chat_template
+    assert (lock["variant"], lock["pins"]["tokenizer"], released.vocabulary_name) == ("custom",) * 3
+    assert "leave --variant" in command("build", tmp_path / "out", "--from", tmp_path / "saved", "--variant", "frd")
+
+
+def test_swapped_tokens_are_seen(tmp_path):
+    processor = tiny()
+    processor.tokenizer.add_tokens(["<cell>", "<line>"])
+    for name in "ab":
+        processor.save_pretrained(tmp_path / name)
+    for old, new in ("<cell>", "<swap>"), ("<line>", "<cell>"), ("<swap>", "<line>"):
+        edit(tmp_path / "b/tokenizer.json", old, new)
+    with pytest.raises(ValueError, match=r"the tokens stage .*\(vocabulary\)"):
+        DIVEdocProcessor.from_pretrained(tmp_path / "b").verify()
+    assert diff_releases(str(tmp_path / "a"), str(tmp_path / "b"))[-1] == "behaviour differs: tokens/vocabulary"
+    assert "(vocabulary)" in command("build", tmp_path / "out", "--from", tmp_path / "b")
+
+
+def test_an_edited_setting_is_not_called_the_same_behaviour(built, tmp_path):
+    twin = shutil.copytree(built, tmp_path / "twin")
+    edit(twin / "processor_config.json", '"resample": 2', '"resample": 3')
+    assert diff_releases(str(built), str(twin))[-1].startswith("behaviour may differ")
+
+
+def test_a_save_of_format_1_gains_the_vocabulary_s_fingerprint_and_keeps_the_rest(built, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/format-1.zip", tmp_path / "old")
+    DIVEdocProcessor.from_pretrained(tmp_path / "old").save_pretrained(tmp_path / "new")
+    old, new = (
+        json.loads((tmp_path / name / "processor_config.json").read_text())["fingerprints"] for name in ("old", "new")
+    )
+    assert new["tokens"].pop("vocabulary") and new == old
+    assert diff_releases(str(tmp_path / "old"), str(built))[-1] == "behaviour is the same"

@@ -1,28 +1,26 @@
 """push, with the real client against a loopback Hub."""
 
 import copy
+import os
+import shutil
 import subprocess
 import sys
 import time
 
 import pytest
-from helpers import ROOT, run_python
+from helpers import ROOT, lively_stub, run_python, tiny
 from loopback_hub import TOKEN, Refusal
+from PIL import Image
 
 from divedoc import DIVEdocProcessor
+from divedoc.files import write_files
 from divedoc.release import push as push_module
 from divedoc.release.diff import diff_releases
 from divedoc.release.lock import LOCK
+from divedoc.release.pinned_load import pinned_load
 from divedoc.release.verify import verify_release
 
 NAME = "org/divedoc"
-LOAD = """
-    import sys
-    sys.modules.update(divedoc=None, numba=None)
-    from transformers import AutoProcessor
-    loaded = [AutoProcessor.from_pretrained("org/divedoc", revision=at, trust_remote_code=True) for at in sys.argv[1:]]
-    print([processor.image_processor.size["width"] for processor in loaded])
-"""
 
 
 @pytest.fixture
@@ -39,29 +37,86 @@ def push(hub, monkeypatch):
     return run
 
 
-def test_the_script_pushes_verifies_and_prints_the_line_to_paste(hub):
-    command = [sys.executable, ROOT / "push_to_hub.py", NAME, "--version", "1.0.0", "--tokenizer", "embedded"]
-    result = subprocess.run(command, capture_output=True, text=True)
+def test_a_fine_tune_s_processor_is_pushed_beside_it_and_loads_by_the_printed_text(hub, tmp_path):
+    processor = tiny(size=(48, 64))
+    processor.tokenizer.add_tokens(["<cell>"])
+    processor.save_pretrained(tmp_path / "saved")
+    model = lively_stub(processor)
+    model.save_pretrained(tmp_path / "model")
+    own = {path.name: path.read_bytes() for path in (tmp_path / "model").iterdir()}
+    repo = hub.add(NAME, own, private=True)
+    program = [sys.executable, ROOT / "push_to_hub.py", NAME, "--version", "1.0.0", "--from", tmp_path / "saved"]
+    result = subprocess.run(program, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    repo = hub.repos[NAME]
-    assert repo.private and repo.tags == {"v1.0.0": repo.head} and hub.steps.count("commit") == 1
-    assert (
-        f'from_pretrained("{NAME}", revision="{repo.head}", trust_remote_code=True)' in result.stdout.splitlines()[-1]
-    )
+    assert repo.tags == {"v1.0.0": repo.head} and hub.steps.count("commit") == 1 and repo.files.items() >= own.items()
     assert TOKEN not in result.stdout + result.stderr and not any(
         TOKEN.encode() in data for data in repo.files.values()
     )
+    printed = "\n".join(result.stdout.splitlines()[-3:])
+    assert printed.startswith(pinned_load(NAME, repo.head))
+    assert pinned_load("OWNER/NAME", "COMMIT") in (ROOT / "docs/releasing.md").read_text("utf-8")
+    repo.commit({"processing_divedoc.py": b"raise SystemExit('main was loaded')", "processor_config.json": b"{}"})
+    ask = f"""
+from PIL import Image
+from transformers import AutoModelForImageTextToText as Model
+model = Model.from_pretrained("{NAME}", revision="v1.0.0", trust_remote_code=True)
+print(ascii(processor.answer(model, Image.new("L", (9, 9)), "<cell>?", max_new_tokens=3)[0].text))"""
+    expected = ascii(processor.answer(model, Image.new("L", (9, 9)), "<cell>?", max_new_tokens=3)[0].text)
+    code = f"import sys; sys.modules.update(divedoc=None, numba=None)\n{printed}{ask}"
+    for offline in 0, 1:
+        hub.steps.clear()
+        python = os.environ.get("DIVEDOC_OTHER_PYTHON", sys.executable)  # CI runs this from each major version.
+        assert (
+            run_python(code, python=python, HF_HUB_OFFLINE=offline, HF_HOME=tmp_path / "empty").stdout.strip()
+            == expected
+        )
+        assert bool(hub.steps) != offline
 
 
-def test_each_version_loads_by_tag_and_hash_and_then_offline(hub, push, tmp_path):
+def test_a_processor_that_misfits_the_model_is_never_pushed(hub, push, toy, tmp_path):
+    repo = hub.add(NAME, {path.name: path.read_bytes() for path in toy.iterdir()})
+    for flags in {}, {"replace": True}, {"replace": True, "dry_run": True}:
+        with pytest.raises(ValueError, match=r"holds a model, and .*\[64, 64\].*\[2048, 2048\].*--from"):
+            push(**flags)
+    tiny(image_mean=0.4).save_pretrained(tmp_path / "saved")
+    lines = push(variant=None, tokenizer=None, saved=str(tmp_path / "saved"), replace=True, dry_run=True)
+    assert [line for line in lines if line.startswith("setting")] == [
+        "setting image_processor.image_mean: [0.5, 0.5, 0.5] -> [0.4, 0.4, 0.4]"
+    ]
+    assert len(repo.commits) == 1
+
+
+def test_a_clone_on_windows_keeps_its_hashes_and_the_repo_its_attributes(hub, push, tmp_path):
+    repo = hub.add(NAME, {".gitattributes": b"*.bin filter=lfs"})
+    push()
+    attributes = repo.files[".gitattributes"]
+    push("2.0.0", "ard-lres")
+    assert attributes.startswith(b"*.bin filter=lfs\n/") and repo.files[".gitattributes"] == attributes
+    write_files(tmp_path / "origin", repo.files)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "core.autocrlf=true"]
+    for arguments in ["init"], ["add", "."], ["commit", "-m", "release"], ["clone", ".", "../clone"]:
+        subprocess.run([*git, *arguments], cwd=tmp_path / "origin", check=True, capture_output=True)
+    assert b"\r\n" in (tmp_path / "clone/README.md").read_bytes()
+    assert "file hashes" in verify_release(str(tmp_path / "clone"))
+
+
+def test_an_old_stub_s_code_outlives_the_release_that_brought_it(hub, push, toy):
+    push()
+    repo = hub.repos[NAME]
+    repo.commit({"config.json": (toy / "config.json").read_bytes(), "modeling_stub.py": b"the model's own"})
+    push("2.0.0", None, None, saved=str(toy))
+    assert repo.files["modeling_stub.py"] == b"the model's own"
+
+
+def test_each_version_loads_by_tag_and_hash(hub, push):
+    push()
+    assert hub.repos[NAME].private
+    hub.repos.clear()
     push(public=True)
     push("2.0.0", "ard-lres")
     tags = hub.repos[NAME].tags
-    assert not hub.repos[NAME].private
-    for offline in 0, 1:
-        hub.steps.clear()
-        result = run_python(LOAD, *tags, *tags.values(), HF_HUB_OFFLINE=offline, HF_HOME=tmp_path / "empty")
-        assert result.stdout == "[2048, 1536, 2048, 1536]\n" and bool(hub.steps) != offline
+    loaded = [DIVEdocProcessor.from_pretrained(NAME, revision=at) for at in (*tags, *tags.values())]
+    assert [each.image_processor.size["width"] for each in loaded] == [2048, 1536] * 2 and not hub.repos[NAME].private
     assert "setting image_processor.size.width: 2048 -> 1536" in diff_releases(f"{NAME}@v1.0.0", f"{NAME}@v2.0.0")
 
 
@@ -215,11 +270,21 @@ def test_a_tampered_file_fails_verification_and_the_next_push_restores_it(hub, p
     assert "upload pixels_kernels_divedoc.py" in push("1.0.1")
 
 
-def test_a_cached_release_verifies_offline(hub, push, monkeypatch):
+def test_offline_a_tag_verifies_once_it_has_online(hub, push, monkeypatch, tmp_path):
     push()
+    shutil.rmtree(tmp_path / "hf")
+    DIVEdocProcessor.from_pretrained(NAME, revision="v1.0.0")
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(OSError, match=r"lock\.json of .* is not in the cache.*once online"),
+    ):
+        patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        verify_release(NAME, "v1.0.0")
+    verify_release(NAME, "v1.0.0")
     hub.steps.clear()
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert verify_release(NAME, hub.repos[NAME].head).startswith("verified") and not hub.steps
+    for revision in "v1.0.0", hub.repos[NAME].head:
+        assert verify_release(NAME, revision).startswith("verified") and not hub.steps
 
 
 def test_the_mixin_s_own_push(hub, p):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from helpers import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -93,3 +94,19 @@ def test_fields_lose_nothing(p, text, keys):
     fields = p.split_fields(text, keys)
     assert "".join(key + content for key, content in fields) == text
     assert not any(key in content for key in keys for _, content in fields)
+
+
+def test_decoding_skips_ignored_labels(p, page):
+    labels = p(page, ["a", "b"], suffix=["Me", "You"], return_tensors="pt").labels
+    for kind in labels, labels.numpy(), labels.tolist():
+        assert p.batch_decode(kind) == ["Me<eos>", "You<eos>"] and p.decode(kind[0], skip_special_tokens=True) == "Me"
+    assert p.decode(-100) == "" and p.decode(labels[0, -1]) == "<eos>"
+
+
+def test_added_special_tokens_can_be_kept(page):
+    p = tiny()
+    p.tokenizer.add_tokens(["<sep/>"], special_tokens=True)
+    inputs = p(page, "q", return_tensors="pt")
+    sequences = generated(p, inputs, "7<sep/>9<eos><pad>")
+    assert p.decode_answers(sequences, inputs) == ["79"]
+    assert p.decode_answers(sequences, inputs, skip_special_tokens=False) == ["7<sep/>9"]

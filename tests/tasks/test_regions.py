@@ -54,8 +54,8 @@ def test_decoding(p, text, found):
         {"box": (5, 0, 1, 1)},
         {"box": (0, 0, 1)},
         {"box": (0, 0, np.nan, 1)},
-        {"box": (0, 0, 1, 1), "seg": [1]},
-        Region((0, 0, 1, 1), BOX),
+        {"box": (0, 0, 9, 9), "seg": [1]},
+        Region((0, 0, 9, 9), BOX),
     ],
 )
 def test_bad_regions(p, region):
@@ -100,3 +100,10 @@ def test_boxes_of_any_numeric_type_give_the_same_tokens(p, kind):
         box, size = (3, 100, edge, 250), (251, 253)
         expected = p.encode_regions([{"box": box}], size)
         assert p.encode_regions([{"box": tuple(map(kind, box))}], tuple(map(kind, size))) == expected
+
+
+@pytest.mark.parametrize("text", [BOX, f"{BOX}{SEG} total"], ids=["no label", "seg"])
+def test_what_supervision_does_not_read(text):
+    """docs/regions.md says so."""
+    supervision = pytest.importorskip("supervision")
+    assert len(supervision.Detections.from_vlm(supervision.VLM.PALIGEMMA, text, resolution_wh=SIZE)) == 0

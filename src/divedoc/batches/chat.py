@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
 from ..errors import BadType, BadValue, each_row
+from ..options import CallOptions
 from ..pages.access import Access
 from ..pages.documents import Images, PageSource
-from ..tokens.conversation import Conversation, is_builtin_template
+from ..tokens.conversation import Conversation, Templates, is_builtin_template, split_templates
 from ..tokens.marks import MarkedText
 from ..tokens.vocabulary import vocabulary_of
 from .example import Example
 from .messages import Message, MessagePages, page_sources, parse_content, parse_messages
 from .pairing import pair
+
+
+def choose_template(templates: Templates, asked: str | None) -> str:
+    """`asked` is a template, or the name of one."""
+    default, named = split_templates(templates)
+    if asked in (None, "", "default"):
+        return default
+    if asked not in named and "{" not in str(asked):
+        raise ValueError(f"there is no chat template named {asked!r}; the names are {['default', *named]}")
+    return named.get(str(asked), str(asked))
+
+
+def take_variables(template: str, options: dict[str, Any]) -> dict[str, object]:
+    """Remove the options that a custom template names. Any other unknown one is still refused."""
+    if is_builtin_template(template):
+        return {}
+    names = set(re.findall(r"\w+", " ".join(re.findall(r"\{[{%].*?[%}]\}", template, re.DOTALL))))
+    return {name: options.pop(name) for name in names & options.keys() - CallOptions.__annotations__.keys()}
 
 
 @dataclass(frozen=True)
@@ -24,6 +45,7 @@ class Chat:
     template: str
     add_generation_prompt: bool
     continue_final_message: bool
+    variables: Mapping[str, object]
 
     def __post_init__(self) -> None:
         if self.add_generation_prompt and self.continue_final_message:
@@ -75,5 +97,6 @@ class Chat:
             tokenize=False,
             add_generation_prompt=self.add_generation_prompt,
             continue_final_message=self.continue_final_message,
+            **self.variables,
         )
         return MarkedText(rendered, add_special_tokens=False), pages

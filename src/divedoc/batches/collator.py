@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,11 @@ from ..tokens.segments import PromptFormat, as_kind
 from ..tokens.words import LabelNames, TaggedWords, Tagger
 from .batch import Transform, make_batch
 from .call import Call
+from .columns import Cells, ColumnMap, DatasetRow, parse_column_map
 from .content import ContentKind, load_content
 from .example import Example
-from .rows import RowReader
-from .shapes import DatasetRow
+from .rows import QuestionRows
+from .word_rows import WordRows
 
 
 class Collator(Portable):
@@ -45,21 +48,31 @@ class Collator(Portable):
         label2id: LabelNames | None = None,
         label_all_tokens: bool = False,
         separator: str = " ",
-        stride: int | None = None,
+        column_map: ColumnMap | None = None,
+        answer_choice: str = "first",
+        system: str | None = None,
+        text_only: bool = False,
+        codec: str | os.PathLike[str] | None = None,
         **options: object,
     ) -> None:
         if mode not in ("train", "predict"):
             raise ValueError(f"mode must be 'train' or 'predict', not {mode!r}")
+        if options.pop("stride", None) is not None:
+            raise ValueError(
+                "a collator with a stride would return more rows than it was given, and Trainer would cut them off "
+                "unscored; leave stride out, and make the windows first: "
+                "dataset.map(collator.windows, batched=True, fn_kwargs={'stride': ...})"
+            )
         if max_pages is not None:
             check_count("max_pages", max_pages)
         self.processor, self.max_pages = processor, max_pages
         self.transform, self.return_positions = transform, return_positions
         self.columns, self.keep_columns = columns and _names(columns), _names(keep_columns)
-        self.reader = RowReader(
-            mode == "train",
-            Tagger.parse(label2id, label_all_tokens=label_all_tokens, separator=separator, stride=stride),
-            [ContentKind(**kind) if isinstance(kind, Mapping) else kind for kind in content],
-        )
+        self.training, self.column_map = mode == "train", parse_column_map(column_map)
+        self.kinds = [ContentKind(**kind) if isinstance(kind, Mapping) else kind for kind in content]
+        self.question_rows = QuestionRows(processor, self.training, self.kinds, answer_choice, system, text_only, codec)
+        tagger = Tagger.parse(label2id, label_all_tokens=label_all_tokens, separator=separator, stride=None)
+        self.word_rows = WordRows(self.training, tagger)
         self.options: dict[str, object] = {"padding": True, "image_root": Access.parse(image_root, ()).root}
         if mode == "predict":
             self.options["padding_side"] = "left"
@@ -73,20 +86,20 @@ class Collator(Portable):
             raise ValueError("max_pages needs pages of one size; turn do_pad on")
 
     def __call__(self, rows: Sequence[DatasetRow]) -> BatchFeature:
-        if isinstance(rows, (Mapping, str)):
+        if isinstance(rows, (Mapping, str)) or hasattr(rows, "columns"):
             raise TypeError(f"the collator takes a list of rows, not a {type(rows).__name__}")
         if not len(rows):
             raise ValueError("the batch is empty; pass at least one row")
         call = self._call()
-        examples = each_row(partial(self.reader.example, call=call), rows)
+        examples = each_row(partial(self._example, call=call), rows)
         tagged = [isinstance(example.text, TaggedWords) for example in examples]
         if any(tagged) and not all(tagged):
             raise ValueError(f"row {tagged.index(not tagged[0])} mixes tagged words with questions; batch them apart")
         batch = make_batch(
             examples,
             call,
-            labels=self.reader.training,
-            extras={kind.mask_name: False for kind in self.reader.kinds},
+            labels=self.training,
+            extras={kind.mask_name: False for kind in self.kinds},
             max_pages=self.max_pages,
             transform=self.transform,
         )
@@ -96,12 +109,35 @@ class Collator(Portable):
         self._choose_columns(batch, rows)
         return batch
 
+    def windows(self, columns: Mapping[str, Sequence[Any]], *, stride: int = 0) -> dict[str, list[Any]]:
+        """For `datasets.map(batched=True)`: a row for each window of `max_length` tokens, overlapping by `stride`.
+
+        The other columns are repeated. Each word has its label in exactly one window, and in its document's order.
+        """
+        check_count("stride", stride, least=0)
+        call, columns = self._call(), dict(columns.items())
+        rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+        def split(row: dict[str, Any]) -> list[dict[str, Any]]:
+            return [row | window for window in self.word_rows.windows(Cells(row, self.column_map), call, stride)]
+
+        windows = list(chain.from_iterable(each_row(split, rows)))
+        return {name: [window[name] for window in windows] for name in (*columns, "window")}
+
+    def _example(self, row: DatasetRow, call: Call) -> Example:
+        cells = Cells(row, self.column_map)
+        if self.word_rows.takes(cells):
+            return self.word_rows.read(cells, call)
+        if self.transform and self.training and cells["regions"] is not None:
+            raise BadValue("has regions, which a transform could move away from; encode them after your own transform")
+        return self.question_rows.read(cells, call).example
+
     def _call(self) -> Call:
         return Call.of(self.processor, {"return_tensors": "pt", "common_kwargs": self.options})
 
     def _add_content(self, batch: BatchFeature, examples: Sequence[Example], options: Options) -> None:
         files = [file for example in examples for file in example.content]
-        for kind in self.reader.kinds:
+        for kind in self.kinds:
             if kind.name in batch:
                 raise ValueError(f"a kind of content is named {kind.name!r}, like a tensor of the batch; rename it")
             batch[kind.name], mask = load_content(kind, files), batch.pop(kind.mask_name)
@@ -116,8 +152,7 @@ class Collator(Portable):
         for name in self.keep_columns:
             if name in batch:
                 raise ValueError(f"keep_columns has {name!r}, which would replace the tensor of that name; rename it")
-            values = each_row(partial(_kept, name), rows)
-            batch[name] = [values[index] for index in getattr(batch, "row_documents", range(len(rows)))]
+            batch[name] = each_row(partial(_kept, name), rows)
 
 
 def _positions(mask: np.ndarray, length: int) -> np.ndarray:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from dataclasses import replace
 from typing import Any
 
 from ..errors import BadType, BadValue, counted, shown
 from ..limits import check_row_characters
 from ..pages.access import Access
 from ..pages.documents import PageSource
+from ..tensors import listed
 from ..tokens.conversation import Turn
 
-ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}
+LOSS_KEYS = ("loss", "loss_scale", "weight", "train")  # of ms-swift, OpenAI and Axolotl
 SOURCE_KEYS = ("image", "url", "path", "image_url", "base64")
 
 Message = Mapping[str, Any] | Sequence[Any]
@@ -22,37 +24,72 @@ MessagePages = list[PageSource | None]  # None where a message holds only a plac
 def is_message(value: object) -> bool:
     if isinstance(value, Mapping):
         return "role" in value or "from" in value
-    return isinstance(value, (list, tuple)) and len(value) == 2 and isinstance(value[0], str)
+    pair = listed(value)
+    return pair is not None and len(pair) == 2 and isinstance(pair[0], str)
 
 
-def parse_messages(messages: object) -> tuple[list[Turn], MessagePages]:
-    """Read `{"role", "content"}` dicts, `{"from", "value"}` dicts or `[role, text]` pairs."""
-    if not isinstance(messages, (list, tuple)) or not all(map(is_message, messages)):
+def as_message(message: Any) -> dict[str, Any]:
+    """`{"role", "content"}`, from that, from `{"from", "value"}` or from `[role, text]`."""
+    if not isinstance(message, Mapping):
+        return dict(zip(("role", "content"), message, strict=True))
+    return (
+        dict(message)
+        if message.get("role")
+        else {**message, "role": message.get("from"), "content": message.get("value")}
+    )
+
+
+def as_messages(messages: object) -> list[dict[str, Any]]:
+    members = listed(messages)
+    if members is None or not all(map(is_message, members)):
         raise BadType("is not a list of messages; each is a dict with 'role' and 'content', or a [role, text] pair")
+    return list(map(as_message, members))
+
+
+def role_of(message: Mapping[str, Any]) -> str | None:
+    return ROLES.get(message["role"].lower()) if isinstance(message["role"], str) else None
+
+
+def parse_messages(given: object) -> tuple[list[Turn], MessagePages]:
+    messages = as_messages(given)
     if not messages:
         raise BadValue("has no messages; start it with the user's question")
     sources: MessagePages = []
-    texts = []
+    turns: list[Turn] = []
     for index, message in enumerate(messages):
-        if isinstance(message, Mapping):
-            if message.get("tool_calls"):
-                raise BadValue(f"has tool calls in message {index}, which DIVE-Doc cannot make; remove them")
-            keys = ("role", "content") if message.get("role") else ("from", "value")
-            message = [message.get(key) for key in keys]
-        role, expected = message[0].lower() if isinstance(message[0], str) else None, ("user", "assistant")[index % 2]
-        if role == "system":
-            raise BadValue("has a system message, which DIVE-Doc has no place for; drop it, or put it in the question")
-        if ROLES.get(role or "") != expected:
-            raise BadValue(
-                f"has {shown(message[0])} in message {index}, where {expected!r} should speak; the two alternate"
-            )
-        text, pages = parse_content(message[1], index)
+        _check_speaker(message, index)
+        text, pages = parse_content(message.get("content"), index)
         if pages and index:
             raise late_page(index)
         sources += pages
-        texts.append(text)
-    check_row_characters(sum(map(len, texts)))
-    return [Turn(question, answer) for question, answer in zip_longest(texts[::2], texts[1::2])], sources
+        if index % 2:
+            turns[-1] = replace(turns[-1], answer=text, learned=_is_learned(message, index))
+        else:
+            turns.append(Turn(text))
+    check_row_characters(sum(len(turn.question) + len(turn.answer or "") for turn in turns))
+    return turns, sources
+
+
+def _check_speaker(message: Mapping[str, Any], index: int) -> None:
+    expected = ("user", "assistant")[index % 2]
+    if listed(message.get("tool_calls")):
+        raise BadValue(f"has tool calls in message {index}, which DIVE-Doc cannot make; remove them")
+    if role_of(message) == "system":
+        raise BadValue("has a system message, which DIVE-Doc has no place for; drop it, or put it in the question")
+    if role_of(message) != expected:
+        raise BadValue(
+            f"has {shown(message['role'])} in message {index}, where {expected!r} should speak; the two alternate"
+        )
+
+
+def _is_learned(message: Mapping[str, Any], index: int) -> bool:
+    switches = {key: message[key] for key in LOSS_KEYS if message.get(key) is not None}
+    for key, value in switches.items():
+        if value not in (0, 1):
+            raise BadValue(
+                f"has {key}={shown(value)} in message {index}; an answer is learned or not, so use true or false"
+            )
+    return all(switches.values())
 
 
 def late_page(message: int) -> BadValue:
@@ -65,7 +102,8 @@ def late_page(message: int) -> BadValue:
 def parse_content(content: object, index: int) -> tuple[str, MessagePages]:
     """A message's text, and the sources of its pages."""
     texts, sources = [], []
-    for part in content if isinstance(content, (list, tuple)) else [content]:
+    parts = listed(content)
+    for part in [content] if parts is None else parts:
         part = {"text": part} if isinstance(part, str) else part
         if not isinstance(part, Mapping):
             raise BadType(f"has content of type {type(part).__name__} in message {index}; pass text or a list of parts")

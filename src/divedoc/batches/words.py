@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from transformers import BatchFeature
 
 from ..errors import BadValue, counted, each_row
 from ..pages.documents import Images, PageSource
-from ..tensors import Numbers, as_array
+from ..tensors import Numbers, as_array, listed
 from ..tokens.marks import Texts, as_texts
 from ..tokens.words import Boxes, TaggedWords, Tagger, Tags, Words
 from .example import Example
@@ -45,17 +45,20 @@ def word_examples(
     words: Any, tags: Any, boxes: Any, prompts: Texts | None, images: Images, tagger: Tagger, max_length: int | None
 ) -> list[Example]:
     """The first three arguments are all those of one document, or all lists with an entry for each."""
-    if not isinstance(words, (str, list, tuple, np.ndarray)):
-        raise TypeError(f"words must be a list of words, a list of such lists or a text, not {type(words).__name__}")
-    if isinstance(words, str) or not len(words) or not isinstance(words[0], (list, tuple, np.ndarray)):
+    if not isinstance(words, str):
+        if listed(words) is None:
+            raise TypeError(
+                f"words must be a list of words, a list of such lists or a text, not {type(words).__name__}"
+            )
+        words = list(words)
+    if isinstance(words, str) or not words or listed(words[0]) is None:
         words, tags, boxes = [words], [tags], [boxes]
     tags, boxes = ([None] * len(words) if values is None else values for values in (tags, boxes))
     prompts = [prompts or ""] * len(words) if prompts is None or isinstance(prompts, str) else as_texts(prompts, "text")
     for name, values in (("tags", tags), ("boxes", boxes), ("text", prompts)):
-        if len(values) != len(words):
-            raise ValueError(
-                f"got {counted(len(words), 'document')} but {name} for {len(values)}; pass an entry for each"
-            )
+        count = len(values) if isinstance(values, Sized) else "none"
+        if count != len(words):
+            raise ValueError(f"got {counted(len(words), 'document')} but {name} for {count}; pass an entry for each")
     labelled = any(row is not None for row in tags)
 
     def example(

@@ -5,12 +5,41 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
+from transformers import ProcessorMixin
 
 from ..files import write_file
+from ..pages.documents import Document
 from ..pages.sources import is_url
+
+
+@dataclass(frozen=True)
+class PageFiles:
+    files: Sequence[str]
+    pages: str | None = None
+    password: str | None = None
+    allowed_hosts: Sequence[str] = ()
+
+    def open(self, processor: ProcessorMixin) -> dict[str, Document]:
+        processor.allowed_hosts = self.allowed_hosts
+        return {
+            file: processor.load_pages(file, parse_pages(self.pages) if self.pages else None, self.password)
+            for file in self.files
+        }
+
+
+def parse_columns(pairs: Sequence[str]) -> dict[str, str | None]:
+    """
+    >>> parse_columns(["image=Scan", "page_number="])
+    {'image': 'Scan', 'page_number': None}
+    """
+    for pair in pairs:
+        if "=" not in pair:
+            raise ValueError(f"--column has {pair!r}; write the usual name and then the table's, as in image=scan")
+    return {usual: own or None for usual, own in (pair.split("=", 1) for pair in pairs)}
 
 
 def parse_pages(text: str) -> Iterator[int]:

@@ -1,43 +1,36 @@
 """The `encode` command: files and questions to tensors, a report and a picture."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from PIL import Image
 from safetensors.torch import save
-from transformers import AutoProcessor
+from transformers import ProcessorMixin
 
 from ..batches.pairing import pair
-from ..embedded import embedded_processor
 from ..files import write_file
-from .arguments import check_outputs, parse_pages, write_picture
-from .preview import contact_sheet
+from ..pages.documents import Document
+from .arguments import PageFiles, check_outputs, write_picture
+from .preview import as_the_model_sees, contact_sheet, with_regions
+from .processors import load_processor, parse_repo
 
 
 def encode_files(
-    files: Sequence[str],
+    page_files: PageFiles,
     questions: Sequence[str] | None,
     answers: Sequence[str] | None,
     *,
     repo: str | None,
     revision: str | None,
-    pages: str | None,
-    password: str | None,
-    allowed_hosts: Sequence[str],
     output: Path | None,
     preview: Path | None,
+    codec: Path | None,
 ) -> list[str]:
-    if revision and not repo:
-        raise ValueError("--revision picks a version of --repo; pass both")
+    files = page_files.files
     check_outputs(files, output, preview)
-    processor = (
-        AutoProcessor.from_pretrained(repo, revision=revision, trust_remote_code=True) if repo else embedded_processor()
-    )
-    if not hasattr(processor, "load_pages"):
-        raise ValueError(
-            f"{repo} holds a {type(processor).__name__}, not this project's processor; see `divedoc build`"
-        )
-    processor.allowed_hosts = allowed_hosts
-    documents = {file: processor.load_pages(file, parse_pages(pages) if pages else None, password) for file in files}
+    processor = load_processor(parse_repo(repo, revision))
+    documents = page_files.open(processor)
     questions = questions or [""] * len(answers or [""])
     try:
         names = pair([files] if len(questions) == 1 else files, [""] * len(questions))
@@ -59,5 +52,23 @@ def encode_files(
     if output:
         write_file(output, save(dict(inputs), metadata={"vocabulary": processor.vocabulary_name}))
     if preview:
-        write_picture(preview, contact_sheet(processor, rows, answers or [""] * len(rows)))
+        write_picture(preview, _preview(processor, documents, names, answers or (), codec))
     return report + [f"{'wrote':16}{path}" for path in (output, preview) if path]
+
+
+def _preview(
+    loaded: ProcessorMixin,
+    documents: Mapping[str, Document],
+    rows: Sequence[Sequence[object]],
+    answers: Sequence[str],
+    codec: Path | None,
+) -> Image.Image:
+    """Every page as the model sees it. An answer's regions are drawn on the first page of its row."""
+
+    def picture(file: str, index: int) -> Image.Image:
+        page = documents[file][index : index + 1]
+        drawn = [answer for row, answer in zip(rows, answers, strict=False) if (row[0], 0) == (file, index)]
+        return as_the_model_sees(loaded, with_regions(loaded, page, drawn, codec) if drawn else page)
+
+    places = [(file, index) for file, document in documents.items() for index in range(len(document))]
+    return contact_sheet(itertools.starmap(picture, places), len(places))

@@ -15,12 +15,14 @@ from PIL import ExifTags, Image
 from transformers import ProcessorMixin
 from transformers.image_processing_utils import BaseImageProcessor
 
-from ..settings import VARIANTS, Settings
-from ..tokens.conversation import CHAT_TEMPLATE, is_builtin_template
+from ..files import sha256
+from ..settings import Settings
+from ..tokens.conversation import CHAT_TEMPLATE, is_builtin_template, split_templates
 from ..tokens.tokenizer import vocabulary_name
 from ..tokens.vocabulary import vocabulary_of
-from .digests import VARIANT_DIGESTS
+from .digests import REFERENCE_DIGESTS, REFERENCE_SETTINGS
 from .versions import library_versions
+from .vocabulary_digest import vocabulary_digest
 
 Digests = dict[str, str]
 Fingerprints = dict[str, Digests]  # by stage: "pixels" and "tokens"
@@ -72,6 +74,7 @@ def token_digests(processor: ProcessorMixin) -> Digests:
     chat = [("user", question), ("assistant", "Yes"), ("user", "Why?"), ("assistant", TEXT)]
     tags = {"label2id": ["O", "B-SUM", "I-SUM"], "label_all_tokens": True}
     regions = processor.encode_regions([{"box": (10, 20, 300, 450), "label": "sum", "seg": range(16)}], (640, 480))
+    template, named = split_templates(processor.chat_template)
     outputs = {
         "question": processor(page, TEXT, **small),
         "answers": processor(page, ["Total?\n", TEXT], suffix=[TEXT, ""], padding=True, **small),
@@ -86,16 +89,17 @@ def token_digests(processor: ProcessorMixin) -> Digests:
         "conversation": processor.apply_chat_template(
             chat, CHAT_TEMPLATE, tokenize=True, return_dict=True, return_assistant_tokens_mask=True, **small
         ),
-        "template": {"text": "" if is_builtin_template(processor.chat_template) else processor.chat_template.strip()},
+        "template": {"text": "" if is_builtin_template(template) else template.strip()},
+        **({"named-templates": named} if named else {}),
         "words": processor.encode_words(["Résumé", "", "1,280", eos], ["O", "O", "B-SUM", "O"], text="Sum?", **tags),
         "regions": {"text": regions, "ids": processor(text=regions, add_special_tokens=False)["input_ids"]},
     }
     tokens = {
         name: {key: value for key, value in output.items() if key != "pixel_values"} for name, output in outputs.items()
     }
-    return {
-        name: hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest() for name, value in tokens.items()
-    }
+    # Spelled by json.dumps as it is by default, since recorded digests depend on each byte.
+    digests = {name: sha256(json.dumps(value, sort_keys=True).encode()) for name, value in tokens.items()}
+    return digests | {"vocabulary": vocabulary_digest(json.loads(tokenizer.backend_tokenizer.to_str()))}
 
 
 def behaviour_settings(processor: ProcessorMixin) -> dict[str, object]:
@@ -111,11 +115,16 @@ def behaviour_settings(processor: ProcessorMixin) -> dict[str, object]:
             (
                 vocabulary_name(tokenizer),
                 vocabulary.size,
+                tokenizer.get_added_vocab(),
                 vocabulary.signature,
                 tokenizer.padding_side,
                 tokenizer.truncation_side,
             ),
-            (processor.image_seq_length, processor.chat_template, processor.region_frame == "canvas" and settings),
+            (
+                processor.image_seq_length,
+                split_templates(processor.chat_template),
+                processor.region_frame == "canvas" and settings,
+            ),
         ),
     }
 
@@ -135,9 +144,9 @@ def trusted_fingerprints(processor: ProcessorMixin, saved: SavedFingerprints | N
     if saved:
         unchanged = [stage for stage in saved.digests if saved.settings.get(stage) == now.get(stage)]
         known = {stage: saved.digests[stage] for stage in unchanged}
-    for variant, size in VARIANTS.items():
-        if now["pixels"] == Settings.parse({"size": size}):
-            known.setdefault("pixels", VARIANT_DIGESTS[variant])
+    for name, settings in REFERENCE_SETTINGS.items():
+        if now["pixels"] == Settings.parse(settings):
+            known.setdefault("pixels", REFERENCE_DIGESTS[name])
     return known
 
 
@@ -146,8 +155,8 @@ def fingerprints_to_save(processor: ProcessorMixin, saved: SavedFingerprints | N
     if "pixels" not in fingerprints:
         _check_installation(processor)  # A drifted installation must not certify new settings either.
         fingerprints["pixels"] = pixel_digests(processor.image_processor)
-    if "tokens" not in fingerprints:
-        fingerprints["tokens"] = token_digests(processor)
+    if "vocabulary" not in fingerprints.get("tokens", {}):  # Release 1 did not record that case.
+        fingerprints["tokens"] = token_digests(processor) | fingerprints.get("tokens", {})
     return fingerprints
 
 
@@ -167,7 +176,9 @@ def verify(processor: ProcessorMixin, saved: SavedFingerprints | None) -> None:
 
 
 def _check_installation(processor: ProcessorMixin) -> None:
-    _compare("pixels", VARIANT_DIGESTS["frd"], pixel_digests(type(processor.image_processor)()))
+    name = "paligemma-896" if processor.image_processor.layout == "stretch" else "frd"
+    reference = type(processor.image_processor)(**REFERENCE_SETTINGS[name])
+    _compare("pixels", REFERENCE_DIGESTS[name], pixel_digests(reference))
 
 
 def _compare(stage: str, expected: Digests, actual: Digests) -> None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, get_token, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, get_token, hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import RepositoryNotFoundError
 
 from ..errors import one_line
@@ -67,6 +67,13 @@ class Repo:
         # The cache's layout is snapshots/COMMIT/[SUBFOLDER/]NAME.
         self.commit = self.options["revision"] = path.parts[-1 - len(self._place(name).parts)]
         return path
+
+    def tree(self, folder: str) -> Path:
+        """A folder within the repo, with its files."""
+        if self.folder:
+            return self.folder / folder
+        with hub_step(f"read {folder} from {self}", repo=self.source):
+            return Path(snapshot_download(self.source, allow_patterns=f"{folder}/*", **self.options), folder)
 
     def read(self, name: str) -> bytes:
         return self.path(name).read_bytes()

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from transformers import PreTrainedTokenizerFast, ProcessorMixin
 from transformers.image_processing_utils import BaseImageProcessor
 
-from ..files import json_bytes, write_files
+from ..files import json_bytes, make_folder, write_files
+from ..tokens.conversation import Templates, split_templates
 from ..tokens.tokenizer import tokenizer_files
-from .flatten import IMAGE_PROCESSOR, PROCESSOR, flat_name, hub_modules, reachable
+from .flatten import IMAGE_PROCESSOR, PROCESSOR, hub_modules
 from .names import CONFIG, IMAGE_CONFIG, SHADOWING_FILES, TEMPLATE, TOKENIZER_CONFIG, UNFINISHED, VOCABULARY
-from .repo import read_json
+from .repo import Repo
+from .stored import own_config, own_modules
 
 # What transformers passes to every saver. None of it bears on these files.
 IDLE_ON_SAVE = {"max_shard_size", "safe_serialization", "save_jinja_files", "legacy_serialization"}
@@ -22,29 +22,32 @@ IDENTITY = {"processor_class": "DIVEdocProcessor", "auto_map": {"AutoProcessor":
 
 
 def processor_files(
-    config: Mapping[str, object], tokenizer: PreTrainedTokenizerFast, template: str
+    config: Mapping[str, object], tokenizer: PreTrainedTokenizerFast, templates: Templates
 ) -> dict[str, bytes]:
     """Every file of a saved processor. Equal processors give equal bytes, on any version of transformers."""
     vocabulary, tokenizer_config = tokenizer_files(tokenizer)
+    template, named = split_templates(templates)
     return {
         **hub_modules(PROCESSOR),
         VOCABULARY: json_bytes(vocabulary, one_line=True),
         TOKENIZER_CONFIG: json_bytes(tokenizer_config),
         TEMPLATE: template.encode(),
-        CONFIG: json_bytes(config),
+        CONFIG: json_bytes({**config, **({"named_chat_templates": named} if named else {})}),
     }
 
 
 def write_processor(folder: Path, files: Mapping[str, bytes], retire: Iterable[str] = ()) -> list[str]:
     """Write a processor in place of any that the folder holds. Other files, such as a model's, stay."""
-    stale = [name for name in (*SHADOWING_FILES, *_own_modules(folder), *retire) if name not in files]
+    make_folder(folder)
+    stale = [name for name in (*SHADOWING_FILES, *own_modules(Repo(folder)), *retire) if name not in files]
     config_last = {name: files[name] for name in sorted(files, key=lambda name: name == CONFIG)}
     # With our class still named in it, AutoProcessor reaches our refusal rather than loading a bare tokenizer.
     return write_files(folder, config_last, remove=stale, meanwhile=json_bytes(IDENTITY | {UNFINISHED: True}))
 
 
 def write_image_processor(folder: Path, config: Mapping[str, object]) -> list[str]:
-    stored = own_config(folder)
+    make_folder(folder)
+    stored = own_config(Repo(folder))
     if not stored:
         return write_files(folder, hub_modules(IMAGE_PROCESSOR) | {IMAGE_CONFIG: json_bytes(config)})
     if stored.get("image_processor") != config:
@@ -78,22 +81,3 @@ def check_not_subclass(instance: object, base: type) -> None:
             f"{type(instance).__name__} cannot be saved: its code would be left behind, and it would load as a plain "
             f"{base.__name__}; save one of those with the same settings, and build the subclass after loading"
         )
-
-
-def own_config(folder: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        config = read_json(folder / CONFIG)
-        if "format_version" in config or UNFINISHED in config:
-            return config
-    return {}
-
-
-def _own_modules(folder: Path) -> list[str]:
-    """What an earlier save's entry module imports. A name alone proves nothing: DIVE-Doc's model files end alike."""
-
-    def read(name: str) -> str:
-        with suppress(FileNotFoundError):
-            return (folder / name).read_text("utf-8")
-        return ""
-
-    return list(reachable(flat_name(PROCESSOR), read)) if own_config(folder) else []

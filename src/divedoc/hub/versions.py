@@ -6,8 +6,9 @@ from importlib import metadata
 LIBRARIES = ("transformers", "tokenizers", "pillow", "numpy", "torch", "numba")
 
 
-def library_versions() -> str:
-    return ", ".join([f"Python {platform.python_version()}", *(f"{name} {_version(name)}" for name in LIBRARIES)])
+def library_versions(*more: str) -> str:
+    names = (*LIBRARIES, *more)
+    return ", ".join([f"Python {platform.python_version()}", *(f"{name} {_version(name)}" for name in names)])
 
 
 def _version(name: str) -> str:

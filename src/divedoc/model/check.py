@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from transformers import PretrainedConfig
+from transformers import AutoConfig, PretrainedConfig
 
 from ..settings import Settings
 from ..tokens.segments import PromptFormat
@@ -23,25 +25,33 @@ class ModelNeeds(NamedTuple):
     vocabulary_size: int | None
     page_length: int | None
     canvas: list[int] | None  # height and width
+    layout: str
 
     @classmethod
     def read(cls, model: ModelOrConfig) -> ModelNeeds:
         config = getattr(model, "config", model)
+        is_paligemma = _find(config, "model_type") == "paligemma"
+        if is_paligemma and isinstance(config, Mapping):  # Its file leaves out the defaults.
+            config = AutoConfig.for_model(**copy.deepcopy(config))
         size = _find(config, "vision_config.encoder_config.image_size", "vision_config.image_size")
         if isinstance(size, int):
             size = size, size
+        grid = _find(config, "vision_config.pam_config.teacher_fmap_dim")
         return cls(
             _find(config, "image_token_index", "image_token_id"),
             _find(config, "text_config.vocab_size", "vocab_size"),
-            _find(config, "text_config.num_image_tokens"),
+            math.prod(grid) if grid else _find(config, "text_config.num_image_tokens"),
             size and list(size),
+            _find(config, "page_layout") or ("stretch" if is_paligemma else "letterbox"),
         )
 
 
 def check_model(model: ModelOrConfig, form: PromptFormat, settings: Settings, vocabulary_name: str) -> None:
     needs = ModelNeeds.read(model)
-    if all(value is None for value in needs):
-        raise TypeError(f"check_model takes a DIVE-Doc model or its config; this {type(model).__name__} is neither")
+    if needs.image_id is needs.vocabulary_size is needs.page_length is needs.canvas is None:
+        raise TypeError(
+            f"check_model takes a DIVE-Doc or PaliGemma model, or its config; this {type(model).__name__} is neither"
+        )
     if misfits := [
         *_vocabulary_misfits(needs, form.vocabulary, vocabulary_name),
         *_page_misfits(needs, form, settings),
@@ -68,6 +78,11 @@ def _page_misfits(needs: ModelNeeds, form: PromptFormat, settings: Settings) -> 
         yield (
             f"its page size (image_size in vision_config) is {needs.canvas}, but the processor's height and width "
             f"are {[height, width]}: load the matching variant"
+        )
+    if needs.layout != settings.layout:
+        yield (
+            f"it takes pages in the layout {needs.layout!r}, but the processor's is {settings.layout!r}: change that, "
+            "or if the model was trained so, set its config.page_layout"
         )
     if needs.page_length != form.page_length:
         yield (

@@ -15,14 +15,14 @@ from PIL import Image
 from ..errors import BadValue, counted, naming
 from ..limits import MAX_NESTING, check_row_pages
 from ..settings import Settings, Size
-from ..tensors import Array
+from ..tensors import Array, listed
 from .access import Access
 from .arrays import channels_last
 from .bitmap import Bitmap
 from .pdf import Pdf
 from .raster import Raster, read_image
 from .resolution import square_size
-from .sources import find_file, source_name
+from .sources import File, find_file, source_name
 from .tiff import TIFF_SIGNATURES, Tiff
 from .upright import from_array
 
@@ -77,6 +77,7 @@ class Document(Sequence[Image.Image]):
     name: str
     decoder: Decoder
     numbers: Sequence[int]
+    file: File | None  # None for an image or an array
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -95,6 +96,21 @@ class Document(Sequence[Image.Image]):
 
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'page')} of {self.name}>"
+
+    @property
+    def is_pdf(self) -> bool:
+        return isinstance(self.decoder, Pdf)
+
+    def page_size(self, index: int) -> Size:
+        """The upright page's width and height, in the units that boxes have: pixels, or for a PDF, points.
+
+        A PDF's pixels depend on the canvas that it is rendered for. Its points, 72 to the inch, do not.
+        """
+        page = self._page(self.numbers[index])
+        if not isinstance(self.decoder, Pdf):
+            return page.decode().size
+        with naming(page.name):
+            return self.decoder.points(page.number)
 
     def pages(self, prefix: str = "") -> list[Page]:
         return [self._page(number, prefix) for number in self.numbers]
@@ -116,8 +132,12 @@ def open_document(
     if not isinstance(source, Document):
         name, source = source_name(source), access.confine(source)
         with naming(name):
-            decoder = _decoder(source, settings, access, password)
-        source = Document(name, decoder, range(decoder.count))
+            if isinstance(source, (Image.Image, np.ndarray, torch.Tensor)):
+                source = Document(name, InMemory(source, settings), range(1), None)
+            else:
+                file = find_file(source, access.allowed_hosts)
+                decoder = _decoder(file, settings, password)
+                source = Document(name, decoder, range(decoder.count), file)
     if pages is None or isinstance(pages, slice):
         return source[pages or slice(None)]
     numbers = []
@@ -128,10 +148,7 @@ def open_document(
     return replace(source, numbers=numbers)
 
 
-def _decoder(source: PageSource, settings: Settings, access: Access, password: str | None) -> Decoder:
-    if isinstance(source, (Image.Image, np.ndarray, torch.Tensor)):
-        return InMemory(source, settings)
-    file = find_file(source, access.allowed_hosts)
+def _decoder(file: File, settings: Settings, password: str | None) -> Decoder:
     with file.open() as stream:
         head = stream.read(1024)
     if not head:
@@ -171,11 +188,8 @@ def as_list(images: Images) -> list[Any] | None:
     """The members of a list, a batched array or a `Document`, none of them decoded. None for a single source."""
     if isinstance(images, Document):
         return [images[index : index + 1] for index in range(len(images))]
-    if isinstance(images, (list, tuple)):
-        return list(images)
-    if isinstance(images, (np.ndarray, torch.Tensor)) and (images.ndim > 3 or images.dtype == object):
-        return list(images)
-    return None
+    is_pixels = isinstance(images, torch.Tensor) or (isinstance(images, np.ndarray) and images.dtype.kind not in "OUT")
+    return None if is_pixels and np.ndim(images) <= 3 else listed(images)  # type: ignore[arg-type]
 
 
 def flatten(images: Images, depth: int = 0) -> list[Any]:

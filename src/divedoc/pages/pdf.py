@@ -30,6 +30,10 @@ class Pdf:
             _check_has_real_pages(document)
         self.size = (2 * canvas[0], 2 * canvas[1])  # A long, thin page is rendered with no more pixels than this.
 
+    def points(self, number: int) -> Size:
+        with self.handle.document() as document:
+            return document.get_page_size(number)
+
     def read(self, number: int) -> Bitmap:
         with self.handle.document() as document, closing(document[number]) as page:
             width, height = page.get_size()  # with the page's rotation applied

@@ -36,7 +36,7 @@ def library() -> tuple[ModuleType, threading.RLock]:
     lock = vars(pypdfium2).setdefault("_divedoc_lock", fresh)
     if lock is fresh and hasattr(os, "register_at_fork"):
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-    atexit.register(lambda: [_close(key) for key in list(_open)])  # or pypdfium2 would complain of them
+    atexit.register(_close_oldest, 0)  # or pypdfium2 would complain of them
     return pypdfium2, lock
 
 
@@ -73,8 +73,7 @@ class PdfHandle:
                 if known and (known.process != os.getpid() or known.parsed > PARSED_BYTES):
                     _close(self._key)
                 _open[self._key] = opened = _open.pop(self._key, None) or _Open(self._load(pdfium), os.getpid())
-                for key in list(_open)[:-OPEN_DOCUMENTS]:
-                    _close(key)
+                _close_oldest(OPEN_DOCUMENTS)
                 opened.parsed += size / max(len(opened.document), 1)
                 yield opened.document
         except pdfium.PdfiumError as error:
@@ -89,6 +88,11 @@ class PdfHandle:
         config = pdfium.raw.FPDF_FORMFILLINFO(version=2)
         document.formenv = pdfium.PdfFormEnv(pdfium.raw.FPDFDOC_InitFormFillEnvironment(document, config), config)
         return document
+
+
+def _close_oldest(keep: int) -> None:
+    for key in list(_open)[::-1][keep:]:
+        _close(key)
 
 
 def _close(key: object) -> None:

@@ -64,7 +64,7 @@ class Plan:
 
 
 def plan_page(page: Size, settings: Settings, placement: tuple[float, float] | None = None) -> Plan:
-    """Lay a page out as Donut does. `placement`, two numbers from [0, 1), places it off centre.
+    """Lay a page out as Donut or PaliGemma does. `placement`, two numbers from [0, 1), places it off centre.
 
     >>> plan = plan_page((1700, 2200), Settings())
     >>> [step.size for step in plan.steps], plan.corner
@@ -75,7 +75,7 @@ def plan_page(page: Size, settings: Settings, placement: tuple[float, float] | N
     size = (page[1], page[0]) if rotate else page
     steps: list[Step] = []
     if settings.do_resize:
-        scaled = _scale_shortest_edge(size, min(canvas))
+        scaled = canvas if settings.layout == "stretch" else _scale_shortest_edge(size, min(canvas))
         steps += _passes(size, size, scaled, settings.resample)
         size = scaled
     if settings.do_thumbnail:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 from ..files import sha256
-from ..hub.flatten import PROCESSOR, flat_name, hub_modules, reachable
-from ..hub.names import CONFIG, DATA_FILES, SHADOWING_FILES
+from ..hub.flatten import PROCESSOR, hub_modules
+from ..hub.names import CONFIG, DATA_FILES, IMAGE_CONFIG, SHADOWING_FILES, TOKENIZER_CONFIG, VOCABULARY
 from ..hub.repo import Repo
+from ..hub.stored import own_modules
 from ..hub.versions import library_versions
+from ..hub.vocabulary_digest import vocabulary_digest
 from .lock import LOCK, Lock, changed_behaviour
 
 PACKAGE_FOLDER = "src/divedoc"
@@ -17,16 +22,49 @@ PACKAGE_FOLDER = "src/divedoc"
 def loaded_files(repo: Repo) -> dict[str, bytes]:
     """Those that `AutoProcessor` reads or runs. The checkout runs its package, so that counts."""
     files = {name: path.read_bytes() for name in (*DATA_FILES, *SHADOWING_FILES) if (path := repo.find(name))}
+    if repo.find(f"{PACKAGE_FOLDER}/processing.py"):
+        return files | hub_modules(PROCESSOR, repo.tree(PACKAGE_FOLDER))
+    return files | own_modules(repo)
 
-    def read(name: str) -> str:
-        if path := repo.find(name):
-            files[name] = path.read_bytes()
-        return files.get(name, b"").decode(errors="replace")
 
-    if repo.folder and (repo.folder / PACKAGE_FOLDER).is_dir():
-        return files | hub_modules(PROCESSOR, repo.folder / PACKAGE_FOLDER)
-    reachable(flat_name(PROCESSOR), read)
-    return files
+def recorded_behaviour(repo: Repo) -> dict[str, dict[str, str]]:
+    """The recorded fingerprints, with the vocabulary's taken from its file, which may have been edited since."""
+    recorded = repo.json(CONFIG).get("fingerprints") or {}
+    if recorded:
+        try:
+            recorded.setdefault("tokens", {})["vocabulary"] = vocabulary_digest(repo.json(VOCABULARY))
+        except (KeyError, TypeError):
+            raise ValueError(f"{VOCABULARY} in {repo} is not a tokenizer; fetch it again") from None
+    return recorded
+
+
+def stored_settings(repo: Repo) -> dict[str, object]:
+    """By dotted name, from our layout or a stock one. A file that is no JSON has none."""
+
+    def content(name: str) -> dict[str, Any]:
+        with suppress(ValueError):
+            return repo.json(name) if repo.find(name) else {}
+        return {}
+
+    settings = {"image_processor": content(IMAGE_CONFIG)} | content(CONFIG) | {"tokenizer": content(TOKENIZER_CONFIG)}
+    return _flat({name: value for name, value in settings.items() if name not in ("fingerprints", "lock")})
+
+
+def changed_settings(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    return [
+        f"setting {name}: {json.dumps(old.get(name))} -> {json.dumps(new.get(name))}" for name in differing(old, new)
+    ]
+
+
+def differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for name, value in settings.items():
+        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
 
 
 def hashed_files(release: Repo, lock: Lock) -> dict[str, bytes]:
@@ -43,8 +81,8 @@ def hashed_files(release: Repo, lock: Lock) -> dict[str, bytes]:
                 f"({library_versions()})"
             )
     recorded = json.loads(files.get(CONFIG, b"{}")).get("fingerprints", {})
-    if differing := changed_behaviour(lock.fingerprints, recorded) or changed_behaviour(recorded, lock.fingerprints):
+    if cases := changed_behaviour(lock.fingerprints, recorded) or changed_behaviour(recorded, lock.fingerprints):
         raise ValueError(
-            f"{LOCK} and {CONFIG} disagree on the fingerprints {', '.join(differing)}; fetch the release again"
+            f"{LOCK} and {CONFIG} disagree on the fingerprints {', '.join(cases)}; fetch the release again"
         )
     return files

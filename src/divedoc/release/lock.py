@@ -13,6 +13,8 @@ from ..hub.repo import Repo
 
 LOCK = "divedoc.lock.json"
 CARD = "README.md"  # Not hashed: the target repo may have its own, and cards are edited on the Hub.
+ATTRIBUTES = ".gitattributes"  # Not hashed either: the Hub adds its own lines.
+CUSTOM = "custom"
 LOCK_FORMAT = 1
 
 
@@ -41,6 +43,15 @@ class Lock:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{LOCK} cannot be read ({error}); upgrade divedoc, or fetch the release again") from None
         return lock
+
+    def git_attributes(self, existing: bytes = b"") -> bytes:
+        """A repo's own lines, then those that keep git from changing the hashed files' line ends, as on Windows."""
+        patterns = {"*_divedoc.py" if name.endswith("_divedoc.py") else name for name in (*self.files, LOCK)}
+        lines = [
+            line for pattern in sorted(patterns) if (line := f"/{pattern} -text".encode()) not in existing.splitlines()
+        ]
+        gap = b"\n" if lines and existing and not existing.endswith(b"\n") else b""
+        return existing + gap + b"".join(line + b"\n" for line in lines)
 
     def to_bytes(self) -> bytes:
         return json_bytes(asdict(self))

@@ -1,4 +1,4 @@
-"""Decide what a push may change, from what the Hub repo holds. Nothing is written here."""
+"""Decide what a push may change, from what the Hub repo holds. Nothing on the Hub is changed here."""
 
 from __future__ import annotations
 
@@ -11,11 +11,15 @@ from pathlib import Path
 from huggingface_hub import HfApi
 from huggingface_hub.utils import GatedRepoError, RepositoryNotFoundError
 
-from ..files import sha256
-from ..hub.names import SHADOWING_FILES
+from ..files import sha256, write_file
+from ..hub.flatten import is_model_code
+from ..hub.names import MODEL_CONFIG, SHADOWING_FILES, VOCABULARY
 from ..hub.repo import Repo, hub_step
+from ..hub.stored import own_modules
+from ..processing import DIVEdocProcessor
 from .card import is_untouched
-from .lock import CARD, LOCK, Lock, changed_behaviour
+from .contents import changed_settings, recorded_behaviour, stored_settings
+from .lock import ATTRIBUTES, CARD, LOCK, Lock, changed_behaviour
 
 Version = tuple[int, ...]
 
@@ -40,7 +44,7 @@ class Remote:
 
     @classmethod
     def read(cls, repo: str) -> Remote:
-        with hub_step(f"read {repo}"):
+        with hub_step(f"read {repo}", repo=repo):
             try:
                 commit = HfApi().model_info(repo, revision="main").sha
             except GatedRepoError:  # a kind of the next, but the repo exists
@@ -52,6 +56,13 @@ class Remote:
         blobs = {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
         return cls(repo, Repo(repo, revision=commit), tags, blobs)
 
+    @property
+    def has_model(self) -> bool:
+        return MODEL_CONFIG in self.blobs
+
+    def read_file(self, name: str) -> bytes:
+        return self.head.read(name) if self.head and name in self.blobs else b""
+
     def holds(self, name: str, content: bytes) -> bool:
         git_id = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
         return self.blobs.get(name) in (git_id, sha256(content))
@@ -61,12 +72,15 @@ class Remote:
 class Plan:
     uploads: list[str] = field(default_factory=list)
     deletions: list[str] = field(default_factory=list)
+    settings: list[str] = field(default_factory=list)  # a line for each that changes
     keeps_readme: bool = False
     already_tagged: bool = False
 
 
-def plan_push(remote: Remote, folder: Path, tag: str, *, replace: bool) -> Plan:
+def plan_push(remote: Remote, processor: DIVEdocProcessor, folder: Path, tag: str, *, replace: bool) -> Plan:
+    """`folder` holds the built release. Its .gitattributes becomes the repo's own, with our lines added."""
     lock = Lock.read(folder / LOCK)
+    _check_fits(remote, processor)
     if tag in remote.tags:
         if Lock.of(Repo(remote.repo, revision=tag)) != lock:
             raise ValueError(
@@ -83,23 +97,51 @@ def plan_push(remote: Remote, folder: Path, tag: str, *, replace: bool) -> Plan:
     ):
         raise ValueError(
             f"{remote.repo} holds {', '.join(in_the_way)}, which no release put there and which would clash with or "
-            "shadow this one; pass --replace to overwrite or delete just those"
+            "shadow this one; pass --replace to overwrite or delete just those, first with --dry-run"
         )
-    retired = [name for name in sorted(owned) if name in remote.blobs and name not in (*lock.files, LOCK)]
-    keeps_readme = bool(remote.head and CARD in remote.blobs and not is_untouched(remote.head.read(CARD)))
+    if remote.head and not earlier:  # A plain save has no lock, but its modules are retired all the same.
+        owned = set(own_modules(remote.head))
+    retired = [
+        name
+        for name in sorted(owned - {*lock.files, LOCK})
+        if name in remote.blobs and not (remote.has_model and is_model_code(name))
+    ]
+    keeps_readme = CARD in remote.blobs and not is_untouched(remote.read_file(CARD))
     if not keeps_readme and not remote.holds(CARD, (folder / CARD).read_bytes()):
         changed.append(CARD)
-    return Plan(changed, retired + shadows, keeps_readme)
+    write_file(folder / ATTRIBUTES, attributes := lock.git_attributes(remote.read_file(ATTRIBUTES)))
+    if not remote.holds(ATTRIBUTES, attributes):
+        changed.append(ATTRIBUTES)
+    before = stored_settings(remote.head) if remote.head else {}
+    settings = changed_settings(before, stored_settings(Repo(folder))) if before else []
+    return Plan(changed, retired + shadows, settings, keeps_readme)
+
+
+def _check_fits(remote: Remote, processor: DIVEdocProcessor) -> None:
+    if remote.head and remote.has_model and (config := remote.head.json(MODEL_CONFIG)):
+        try:
+            processor.check_model(config)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{remote.repo} holds a model, and {error}; release the processor that it was trained with, by --from"
+            ) from None
 
 
 def _check_version(remote: Remote, lock: Lock, tag: str) -> None:
     """Hold a release to the newest one before it."""
     version = parse_version(tag) or ()
     for newest, name in sorted(((other, name) for name in remote.tags if (other := parse_version(name))), reverse=True):
-        previous = Lock.of(Repo(remote.repo, revision=name))
+        release = Repo(remote.repo, revision=name)
+        previous = Lock.of(release)
         if previous is None:  # A model's repo may have version tags of its own.
             continue
-        if version[0] <= newest[0] and (changed := changed_behaviour(previous.fingerprints, lock.fingerprints)):
+        # Release 1 recorded no digest of its vocabulary, so where that file differs, it is taken from the file.
+        behaviour = (
+            previous.fingerprints
+            if previous.files.get(VOCABULARY) == lock.files[VOCABULARY]
+            else recorded_behaviour(release)
+        )
+        if version[0] <= newest[0] and (changed := changed_behaviour(behaviour, lock.fingerprints)):
             raise ValueError(
                 f"{tag} behaves differently from {name} ({', '.join(changed)}), so the major version must rise; "
                 f"push it as {newest[0] + 1}.0.0"

@@ -10,9 +10,10 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from ..hub.repo import Repo, hub_step
-from .build import build_release
+from .build import choose_processor, write_release
 from .contents import hashed_files
 from .lock import Lock
+from .pinned_load import pinned_load
 from .plan import Plan, Remote, parse_version, plan_push
 from .verify import verify_release
 
@@ -20,7 +21,15 @@ AGAIN = "no tag was moved; run the same push again to finish"
 
 
 def push_release(
-    repo: str, version: str, variant: str, tokenizer: str | None, *, dry_run: bool, public: bool, replace: bool
+    repo: str,
+    version: str,
+    variant: str | None,
+    tokenizer: str | None,
+    *,
+    dry_run: bool,
+    public: bool,
+    replace: bool,
+    saved: str | None = None,
 ) -> Iterator[str]:
     """Yields a line for each step."""
     if parse_version(version) is None:
@@ -30,11 +39,12 @@ def push_release(
     tag, api = f"v{version.removeprefix('v')}", HfApi()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "release")
-        lock = build_release(folder, variant, tokenizer, repo)
-        remote = Remote.read(repo)
-        plan = plan_push(remote, folder, tag, replace=replace)
+        processor, remote = choose_processor(variant, tokenizer, saved), Remote.read(repo)
+        # A model's code is its own, and may have the names of the stub's files.
+        lock = write_release(folder, processor, repo, with_stub=not remote.has_model)
+        plan = plan_push(remote, processor, folder, tag, replace=replace)
         verify_release(str(folder))
-        yield f"built and verified {variant}, vocabulary {lock.pins['tokenizer']}"
+        yield f"built and verified {lock.variant}, vocabulary {lock.pins['tokenizer']}"
         yield from _describe(remote, plan, tag, public=public)
         if dry_run:
             yield "dry run: nothing was changed"
@@ -43,7 +53,7 @@ def push_release(
             with hub_step(f"create {repo}", "log in with a token that may write, and run the same push again"):
                 api.create_repo(repo, private=not public, exist_ok=True)
             remote = Remote.read(repo)
-            plan = plan_push(remote, folder, tag, replace=replace)
+            plan = plan_push(remote, processor, folder, tag, replace=replace)
         if not plan.already_tagged:
             commit = _commit(api, remote, plan, folder, tag)
             _check_holds(Repo(repo, revision=commit), lock)
@@ -53,7 +63,7 @@ def push_release(
     if Lock.of(tagged) != lock:
         raise ValueError(f"{tag} of {repo} was taken by another release during this push; raise the version")
     yield verify_release(repo, tagged.commit, from_hub=True)
-    yield f'AutoProcessor.from_pretrained("{repo}", revision="{tagged.commit}", trust_remote_code=True)  # {tag}'
+    yield f"{pinned_load(repo, str(tagged.commit))}  # {tag}"
 
 
 def _describe(remote: Remote, plan: Plan, tag: str, *, public: bool) -> Iterator[str]:
@@ -64,6 +74,7 @@ def _describe(remote: Remote, plan: Plan, tag: str, *, public: bool) -> Iterator
         yield f"create {remote.repo} ({'public' if public else 'private'})"
     if plan.keeps_readme:
         yield "keep the repo's own README.md"
+    yield from plan.settings
     for verb, names in (("upload", plan.uploads), ("delete", plan.deletions)):
         if names:
             yield f"{verb} {', '.join(names)}"

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from transformers.utils import ModelOutput
 
 from ..errors import counted
-from ..tensors import Numbers, as_array, id_rows
+from ..tensors import Numbers, as_array, id_rows, is_batch
+from ..tokens.segments import IGNORED
 from .stopping import Stops
 
 Inputs = Mapping[str, Numbers] | Numbers  # the batch that `generate` was given, or its ids
@@ -38,12 +40,16 @@ def new_ids(sequences: Numbers | ModelOutput, prompts: np.ndarray) -> list[list[
     return [row[length:].tolist() for row in rows]
 
 
-def answer_text(ids: list[int], stops: Stops) -> str:
-    """The text up to the first stop or EOS, without special tokens."""
+def answer_text(ids: list[int], stops: Stops, *, skip_special_tokens: bool) -> str:
+    """The text up to the first stop or EOS. The format's own tokens are always left out."""
     vocabulary = stops.vocabulary
     if vocabulary.eos_id in ids:
         ids = ids[: ids.index(vocabulary.eos_id) + 1]
-    hidden = {*vocabulary.special_ids, vocabulary.eos_id, vocabulary.pad_id}
+    hidden = {
+        *vocabulary.controls.values(),
+        vocabulary.unknown_id,
+        *(vocabulary.special_ids if skip_special_tokens else ()),
+    }
     stop = stops.find(ids)
     text, position = b"", 0
     for id_ in ids:
@@ -52,3 +58,11 @@ def answer_text(ids: list[int], stops: Stops) -> str:
             text += piece if stop is None else piece[: max(stop - position, 0)]
         position += len(piece)
     return text.decode(errors="replace")
+
+
+def without_ignored(ids: Numbers | int) -> Any:
+    """Ids without the -100 of labels, which `Trainer` also pads its predictions with."""
+    if not isinstance(ids, Iterable) or not getattr(ids, "ndim", 1):
+        return [] if ids == IGNORED else ids
+    rows = [row[row != IGNORED].tolist() for row in id_rows(ids)]
+    return rows if is_batch(ids) else rows[0]

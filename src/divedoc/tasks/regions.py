@@ -1,76 +1,93 @@
-"""Boxes as PaliGemma's loc and seg tokens, and back."""
+"""Regions as callers give them: `Region`s, entities, or dicts with a box or a mask."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-from ..boxes import Box, PointMap, map_box, parse_box
+import numpy as np
+
+from ..boxes import Box, check_in_pixels, parse_box
 from ..errors import BadType, BadValue, shown
+from ..pixels.plan import Plan
+from ..settings import Size
+from ..tensors import listed
+from ..tokens.regions import REGION_TOKEN, SEG_CODES, SEG_VALUES, Region
+from .codec import CodecPath, load_codec
+from .masks import CHUNK, mask_patch
+from .tagging import Entity
 
-LAST_BIN = 1023
-SEG_CODES, SEG_VALUES = 16, 128
+KEYS = ("box", "label", "seg", "mask")
 
-_TOKEN = r"<loc\d+>|<seg\d+>"
-_RUN = re.compile(r"(?:<loc\d+>)+(?: ?(?:<seg\d+>)+)?", re.ASCII)
-_WELL_FORMED = re.compile(rf"(?:<loc\d{{4}}>){{4}}(?: ?(?:<seg\d{{3}}>){{{SEG_CODES}}})?")
-
-
-class Region(NamedTuple):
-    box: Box
-    label: str = ""
-    seg: tuple[int, ...] | None = None
+Regions = Iterable[Region | Entity | Mapping[str, Any]]
 
 
-def encode_regions(regions: Iterable[Any], to_frame: PointMap) -> str:
-    """
-    >>> encode_regions([Region((0, 0, 50, 100), "total")], lambda x, y: (x / 100, y / 100))
-    '<loc0000><loc0000><loc1023><loc0512> total'
-    """
-    parts = []
+def read_regions(regions: Regions, plan: Plan, codec: CodecPath) -> list[Region]:
+    """Each mask becomes seg codes. Only a few are held at a time, so a generator of them may be of any length."""
+    result: list[Region] = []
+    patches: dict[int, np.ndarray] = {}
+
+    def encode_patches() -> None:
+        for index, seg in zip(patches, load_codec(codec).encode(np.stack([*patches.values()])), strict=True):
+            result[index] = result[index]._replace(seg=seg)
+        patches.clear()
+
+    for index, (owner, fields) in enumerate(_each(regions)):
+        box = None if "box" not in fields else _box(fields["box"], plan.page, owner)
+        if "mask" in fields:
+            if "seg" in fields:
+                raise BadValue(f"has both a mask and a seg on {owner}; keep one")
+            box, patches[index] = mask_patch(fields["mask"], box, plan, owner)
+        result.append(_region(box, fields, owner))
+        if len(patches) == CHUNK:
+            encode_patches()
+    if patches:
+        encode_patches()
+    return result
+
+
+def boxed_regions(regions: Regions, page_size: Size) -> list[Region]:
+    """For what takes regions that have been decoded. They have a box, and no mask of their own."""
+    result = []
+    for owner, fields in _each(regions):
+        if "mask" in fields:
+            raise BadValue(f"has a mask on {owner}, where only a box is taken; pass masks as an argument of their own")
+        result.append(_region(_box(fields["box"], page_size, owner) if "box" in fields else None, fields, owner))
+    return result
+
+
+def _each(regions: Regions) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each region's name in errors, and its fields."""
+    if isinstance(regions, (str, Mapping, Region, Entity)) or not isinstance(regions, Iterable):
+        raise BadType(f"is of type {type(regions).__name__}; pass a list of regions")
     for index, region in enumerate(regions):
-        box, label, seg = _parse_region(region, f"region {index}")
-        x0, y0, x1, y1 = map_box(box, to_frame)
-        locs = "".join(f"<loc{round(min(max(value, 0), 1) * LAST_BIN):04}>" for value in (y0, x0, y1, x1))
-        parts.append(locs + "".join(f"<seg{code:03}>" for code in seg or ()) + (f" {label}" if label else ""))
-    return " ; ".join(parts)
+        owner = f"region {index}"
+        # By its fields rather than its class, since remote code has classes of its own.
+        fields = region._asdict() if hasattr(region, "_asdict") else region
+        if not isinstance(fields, Mapping):
+            raise BadType(f"has {shown(region)} as {owner}; pass a Region, or a dict with a box or a mask, and a label")
+        if tuple(fields) == Entity._fields:
+            fields = {"box": fields["box"], "label": fields["label"]}
+        fields = {key: value for key, value in fields.items() if value is not None}  # as `datasets` fills absent keys
+        if unknown := [key for key in fields if key not in KEYS]:
+            raise BadValue(f"has {shown(unknown)} on {owner}, which would be lost; a region has only {', '.join(KEYS)}")
+        yield owner, fields
 
 
-def decode_regions(
-    text: str, to_page: PointMap, page_size: tuple[float, float], controls: Iterable[str]
-) -> list[Region]:
-    """The well-formed regions in a text. A label ends at the next box, or at a control token such as EOS."""
-    if not isinstance(text, str):
-        raise TypeError(f"text must be one decoded answer, not {type(text).__name__}")
-    ending = re.compile("|".join(map(re.escape, controls)))
-    runs = list(_RUN.finditer(text))
-    regions = []
-    for run, end in zip(runs, [*(run.start() for run in runs[1:]), len(text)], strict=False):
-        label = ending.split(text[run.end() : end], maxsplit=1)[0].strip()
-        if not _WELL_FORMED.fullmatch(run[0]) or re.search(_TOKEN, label):
-            continue
-        y0, x0, y1, x1, *seg = map(int, re.findall(r"\d+", run[0]))
-        if not (y0 <= y1 <= LAST_BIN and x0 <= x1 <= LAST_BIN and max(seg, default=0) < SEG_VALUES):
-            continue
-        if end < len(text) or label.endswith(" ;"):
-            label = label.removesuffix(";").rstrip()
-        box = map_box((x0 / LAST_BIN, y0 / LAST_BIN, x1 / LAST_BIN, y1 / LAST_BIN), to_page)
-        left, top, right, bottom = (
-            min(max(value, 0.0), float(edge)) for value, edge in zip(box, page_size * 2, strict=True)
-        )
-        regions.append(Region((left, top, right, bottom), label, tuple(seg) or None))
-    return regions
+def _box(value: object, page_size: Size, owner: str) -> Box:
+    box = parse_box(value, owner)
+    check_in_pixels(max(box), page_size, owner)
+    return box
 
 
-def _parse_region(region: Any, name: str) -> Region:
-    fields = region._asdict() if hasattr(region, "_asdict") else region
-    if not isinstance(fields, Mapping) or "box" not in fields:
-        raise BadType(f"has {shown(region)} as {name}; pass a Region, or a dict with box, label and optional seg")
-    label, seg = fields.get("label"), fields.get("seg")
-    if label is not None and (not isinstance(label, str) or re.search(_TOKEN, label)):
-        raise BadValue(f"has the label {shown(label)} on {name}; a label is text without loc or seg tokens")
-    codes = () if seg is None else tuple(seg)
-    if len(codes) not in (0, SEG_CODES) or any(code not in range(SEG_VALUES) for code in codes):
-        raise BadValue(f"has the seg {shown(seg)} on {name}; a seg is {SEG_CODES} integers from 0 to {SEG_VALUES - 1}")
-    return Region(parse_box(fields["box"], name), label or "", tuple(map(int, codes)))
+def _region(box: Box | None, fields: Mapping[str, Any], owner: str) -> Region:
+    label, seg = fields.get("label", ""), fields.get("seg", ())
+    if box is None:
+        raise BadType(f"has no box on {owner}; give it one, as (x0, y0, x1, y1)")
+    if not isinstance(label, str) or re.search(REGION_TOKEN, label):
+        raise BadValue(f"has the label {shown(label)} on {owner}; a label is text without loc or seg tokens")
+    codes = listed(seg)
+    if codes is None or len(codes) not in (0, SEG_CODES) or any(code not in range(SEG_VALUES) for code in codes):
+        raise BadValue(f"has the seg {shown(seg)} on {owner}; a seg is {SEG_CODES} integers from 0 to {SEG_VALUES - 1}")
+    return Region(box, label, tuple(map(int, codes)) or None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -36,6 +36,8 @@ CHAT_TEMPLATE = """\
 {%- endfor -%}
 """
 
+Templates = str | Mapping[str, str] | None
+
 
 @dataclass(frozen=True)
 class Placeholder:
@@ -55,6 +57,7 @@ class Turn:
     question: str
     answer: str | None = None
     lead: Sequence[str | Placeholder] = ()  # what stands before the question
+    learned: bool = True
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ class Conversation:
                 row += form.text(part, type_id) if isinstance(part, str) else part.row(form, type_id)
             row += form.question(turn.question, type_id)
             if turn.answer is not None:
-                row += form.answer(turn.answer, finished=not self.unfinished or index < len(self.turns) - 1)
+                finished = not self.unfinished or index < len(self.turns) - 1
+                row += form.answer(turn.answer, finished=finished, learned=turn.learned)
         return [row]
 
     def render(self, vocabulary: Vocabulary, pages: int) -> str:
@@ -92,8 +96,15 @@ class Conversation:
                 return text
         raise BadValue(
             "would not be read back the same from text: it has a control token spelled in a message, a line break in "
-            "an answered question, or an unfinished answer; pass tokenize=True, which takes any text"
+            "an answered question, or an answer that is unfinished or not learned; "
+            "pass tokenize=True, which takes any text"
         )
+
+
+def split_templates(templates: Templates) -> tuple[str, dict[str, str]]:
+    """The default template, which is the built-in one unless another is given, and the others by name."""
+    named = dict(templates) if isinstance(templates, Mapping) else {"default": templates or CHAT_TEMPLATE}
+    return named.pop("default", CHAT_TEMPLATE), named
 
 
 def is_builtin_template(template: str) -> bool:
@@ -101,4 +112,9 @@ def is_builtin_template(template: str) -> bool:
 
 
 def _tokens(rows: Sequence[Row]) -> list[tuple[int, int, bool]]:
-    return [(id_, segment.type_id, segment.is_answer) for row in rows for segment in row for id_ in segment.ids]
+    return [
+        (id_, segment.type_id, segment.is_answer and segment.is_learned)
+        for row in rows
+        for segment in row
+        for id_ in segment.ids
+    ]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ..errors import BadValue, counted
 from ..limits import check_row_characters
+from ..tensors import listed
 from .segments import CAUSAL, PREFIX, PromptFormat, Row, Segment
 from .vocabulary import IMAGE_TOKEN
 
@@ -16,11 +17,8 @@ Texts = str | Collection[str]
 
 def as_texts(value: Texts, name: str) -> list[str]:
     """One string or a list of them, as a list."""
-    if not isinstance(value, (str, bytes, dict, set)) and hasattr(value, "__len__"):
-        texts = list(value)
-    elif isinstance(value, str):
-        texts = [value]
-    else:
+    texts = [value] if isinstance(value, str) else listed(value)
+    if texts is None:
         raise TypeError(f"{name} must be a string or a list of strings, not {type(value).__name__}")
     if not texts:
         raise ValueError(f"{name} is an empty list; pass a string for each row")

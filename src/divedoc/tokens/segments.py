@@ -33,6 +33,7 @@ class Segment:
     type_id: int = PREFIX
     is_answer: bool = False
     can_cut: bool = False
+    is_learned: bool = True  # if it is an answer
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # further values, one for each id
 
 
@@ -61,9 +62,10 @@ class PromptFormat:
     def question(self, text: str, type_id: int = PREFIX) -> Row:
         return self.text(without_last_newline(text), type_id) + self.separator(type_id)
 
-    def answer(self, text: str, *, finished: bool = True) -> Row:
+    def answer(self, text: str, *, finished: bool = True, learned: bool = True) -> Row:
         end = [Segment([self.vocabulary.eos_id], CAUSAL, is_answer=True)] if finished else []
-        return self.text(text, CAUSAL, is_answer=True) + end
+        row = self.text(text, CAUSAL, is_answer=True) + end
+        return row if learned else [replace(segment, is_learned=False) for segment in row]
 
 
 def without_last_newline(text: str) -> str:
@@ -137,7 +139,11 @@ def _stack(
             batch["input_ids"][span] = segment.ids
             if segment.type_id:
                 batch["token_type_ids"][span] = segment.type_id
-            columns = {"labels": segment.ids, "assistant_masks": 1} if segment.is_answer else segment.columns
+            columns = (
+                {"labels": segment.ids, "assistant_masks": 1}
+                if segment.is_answer and segment.is_learned
+                else segment.columns
+            )
             for name in columns.keys() & batch.keys():
                 batch[name][span] = columns[name]
         batch["attention_mask"][index, first:start] = 1

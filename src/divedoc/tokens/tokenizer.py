@@ -24,7 +24,10 @@ DEFAULTS = {"padding_side": "left", "truncation_side": "right", "clean_up_tokeni
 
 def vocabulary_name(tokenizer: PreTrainedTokenizerFast) -> str:
     """'embedded', 'REPO@COMMIT' or 'custom'. It is kept in the tokenizer's config, so it goes where that goes."""
-    return tokenizer.init_kwargs.get("vocabulary", "custom")
+    added = tokenizer.backend_tokenizer.get_added_tokens_decoder()
+    # DIVE-Doc's own tokens are registered last, so whatever follows them has been added since.
+    is_extended = bool(added) and added[max(added)].content not in (IMAGE_TOKEN, *REGION_TOKENS)
+    return "custom" if is_extended else tokenizer.init_kwargs.get("vocabulary", "custom")
 
 
 def adopt_tokenizer(tokenizer: PreTrainedTokenizerFast) -> PreTrainedTokenizerFast:

@@ -50,6 +50,7 @@ class Vocabulary:
         controls = (self.bos, self.eos, str(tokenizer.pad_token), IMAGE_TOKEN)
         self.bos_id, self.eos_id, self.pad_id, self.image_id = ids = [self.token_id(token) for token in controls]
         self.controls = dict(zip(controls, ids, strict=True))
+        self.unknown_id = tokenizer.unk_token_id
         self.special_ids = {id_ for id_, token in self._added.items() if token.special}
         self._prose = self._spelling_out(set(ids))
         self.newline = self.encode("\n")

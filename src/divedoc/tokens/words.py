@@ -15,6 +15,7 @@ from transformers import PretrainedConfig
 from ..boxes import Box, parse_box
 from ..errors import BadType, BadValue, counted, shown
 from ..limits import check_count, check_row_characters
+from ..tensors import listed
 from .segments import IGNORED, Blanks, PromptFormat, Row, Segment, row_length
 
 WORD_COLUMNS: Blanks = {"label_mask": False, "word_ids": -1, "offset_mapping": (0, 0)}  # and their values off the words
@@ -35,7 +36,10 @@ class Words:
     boxes: list[Box | None] | None = None
 
     @classmethod
-    def parse(cls, words: str | Collection[str], boxes: Boxes | None, separator: str) -> Words:
+    def parse(
+        cls, words: str | Collection[str], boxes: Boxes | None, separator: str, *, continued: bool = False
+    ) -> Words:
+        """`continued` words are a later window of a document, so a separator stands before the first too."""
         if isinstance(words, str):
             check_row_characters(len(words))
             found = list(re.finditer(r"\S+" if separator else r"\S", words))
@@ -46,9 +50,10 @@ class Words:
             for index, word in enumerate(words):
                 if not isinstance(word, str):
                     raise BadType(f"has {shown(word)} as word {index}; every word must be a string")
-            text = separator.join(words)
+            lead = separator if continued else ""
+            text = lead + separator.join(words)
             check_row_characters(max(len(text), len(words)))
-            starts = list(accumulate((len(word) + len(separator) for word in words), initial=0))[:-1]
+            starts = list(accumulate((len(word) + len(separator) for word in words), initial=len(lead)))[:-1]
             ends = [start + len(word) for start, word in zip(starts, words, strict=True)]
         document = cls(text, starts, ends)
         if boxes is None:
@@ -60,8 +65,11 @@ class Words:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def __getitem__(self, index: int) -> str:
+        return self.text[self.starts[index] : self.ends[index]]
+
     def describe(self, index: int) -> str:
-        return f"word {index} ({self.text[self.starts[index] : self.ends[index]][:40]!r})"
+        return f"word {index} ({self[index][:40]!r})"
 
     def check_one_each(self, values: object, noun: str) -> None:
         if isinstance(values, str) or not isinstance(values, Sized):
@@ -80,8 +88,8 @@ class Words:
 def name_ids(labels: LabelNames, attribute: str) -> list[tuple[str, int]]:
     """(name, id) pairs from `label2id` or `id2label`, given as a mapping, a list of names, or a model or its config."""
     labels = getattr(getattr(labels, "config", labels), attribute, labels)
-    if isinstance(labels, (list, tuple)):
-        return [(name, id_) for id_, name in enumerate(labels)]
+    if (names := listed(labels)) is not None:
+        return [(str(name), id_) for id_, name in enumerate(names)]
     if not isinstance(labels, Mapping):
         raise TypeError(f"{attribute} must be a dict, a list of names or a model's config, not {type(labels).__name__}")
     pairs = labels.items() if attribute == "label2id" else [(name, id_) for id_, name in labels.items()]
@@ -123,10 +131,18 @@ class Tagger:
                 columns["label_mask"], first, np.where(columns["word_ids"] < 0, IGNORED, later)
             )
         edges = np.searchsorted(owners, np.arange(len(words) + 1))
+        windows = [
+            (edges[start], edges[stop]) for start, stop in self._windows(words, edges, row_length(head), max_length)
+        ]
         return [
             [*head, Segment(ids[start:stop], columns={name: values[start:stop] for name, values in columns.items()})]
-            for start, stop in self._windows(words, edges, row_length(head), max_length)
+            for start, stop in windows
         ]
+
+    def windows(self, form: PromptFormat, head: Row, words: Words, max_length: int | None) -> list[tuple[int, int]]:
+        """The span of words in each of `rows`."""
+        edges = np.searchsorted(_pieces(form, words)[1], np.arange(len(words) + 1))
+        return self._windows(words, edges, row_length(head), max_length)
 
     def _word_labels(self, words: Words, tags: Tags) -> np.ndarray:
         words.check_one_each(tags, "tag")
@@ -148,15 +164,15 @@ class Tagger:
         return np.array(labels, np.int64).reshape(-1, 2)
 
     def _windows(self, words: Words, edges: np.ndarray, head: int, max_length: int | None) -> list[tuple[int, int]]:
-        """Spans of pieces that end on word edges, each repeating at most `stride` pieces of the one before."""
+        """Spans of words, each repeating at most `stride` pieces of the one before."""
         if self.stride is not None and max_length is None:
             raise BadValue("has a stride but no max_length; windows need both")
         if max_length is None or head + edges[-1] <= max_length:
-            return [(0, edges[-1])]
+            return [(0, len(words))]
         if self.stride is None:
             raise BadValue(
                 f"needs {head + edges[-1]} tokens, over max_length={max_length}, and words are never dropped; "
-                "raise it, or pass stride to have the document split into windows"
+                "raise it, or split the document into windows: by stride in encode_words, or by collator.windows"
             )
         room, lengths = max_length - head, np.diff(edges)
         least = max(self.stride + 1, lengths.max(initial=0))
@@ -169,7 +185,7 @@ class Tagger:
         windows, start = [], 0
         while True:
             stop = np.searchsorted(edges, edges[start] + room, side="right") - 1
-            windows.append((edges[start], edges[stop]))
+            windows.append((start, int(stop)))
             if stop == len(words):
                 return windows
             start = int(np.searchsorted(edges, max(edges[stop] - self.stride, edges[stop + 1] - room)))
@@ -184,9 +200,11 @@ class TaggedWords:
     max_length: int | None
 
     def rows(self, form: PromptFormat, pages: int) -> list[Row]:
+        return self.tagger.rows(form, self.head(form, pages), self.words, self.tags, self.max_length)
+
+    def head(self, form: PromptFormat, pages: int) -> Row:
         check_row_characters(len(self.words.text) + len(self.prompt))
-        head = form.pages(pages) + form.bos() + form.question(self.prompt)
-        return self.tagger.rows(form, head, self.words, self.tags, self.max_length)
+        return form.pages(pages) + form.bos() + form.question(self.prompt)
 
 
 def _pieces(form: PromptFormat, words: Words) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:

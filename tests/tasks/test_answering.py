@@ -1,0 +1,79 @@
+import gc
+import weakref
+
+import pytest
+import torch
+from helpers import draw_page, lively_stub, noise, saved, tiny
+
+PAGES = [draw_page(0), draw_page(40).rotate(180), noise(50, 70)]
+QUESTIONS = ["Who?", "And where is it?"]
+
+
+@pytest.fixture(scope="module")
+def model(p):
+    return lively_stub(p)
+
+
+def by_hand(p, model, page, question, stops=(), **options):
+    """One page and one question, scored by a second pass over what was generated."""
+    inputs = p(page, question, return_tensors="pt")
+    criteria = p.stopping_criteria(stops, inputs)
+    ids = model.generate(**inputs, max_new_tokens=6, stopping_criteria=criteria, **options)
+    count = ids.shape[1] - inputs.input_ids.shape[1]
+    types = torch.cat([inputs.token_type_ids, torch.ones(1, count, dtype=torch.long)], 1)
+    logits = model(ids, token_type_ids=types, pixel_values=inputs.pixel_values).logits[0, -count - 1 : -1]
+    confidence = logits.softmax(-1).gather(1, ids[0, -count:, None]).double().prod() ** (1 / count)
+    return p.decode_answers(ids, inputs, stops)[0], pytest.approx(confidence.item(), rel=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 3}], ids=["greedy", "beams"])
+@pytest.mark.parametrize("batch_size", [1, 4, 9])
+def test_the_most_confident_page_answers(p, model, batch_size, options):
+    answers = p.answer(model, PAGES, QUESTIONS, max_new_tokens=6, batch_size=batch_size, **options)
+    for answer, question in zip(answers, QUESTIONS, strict=True):
+        expected = [by_hand(p, model, page, question, **options) for page in PAGES]
+        assert len({text for text, _ in expected}) > 1
+        assert [each[:2] for each in sorted(answer.candidates, key=lambda each: each.page_index)] == expected
+        confidences = [each.confidence for each in answer.candidates]
+        assert confidences == sorted(confidences, reverse=True) and answer[:3] == answer.candidates[0][:3]
+
+
+def test_what_follows_an_end_is_not_scored(p, model):
+    inputs = p(PAGES[0], "Who?", return_tensors="pt")
+    third = model.generate(**inputs, max_new_tokens=3)[0, -1].item()
+    text, confidence = by_hand(p, model, PAGES[0], "Who?", [[third]])
+    for ending in {"stop_words": [[third]]}, {"eos_token_id": third}:
+        (answer,) = p.answer(model, PAGES, "Who?", max_new_tokens=6, **ending)
+        assert (text, confidence, 0, ()) in answer.candidates
+
+
+def test_each_page_is_encoded_once_and_soon_let_go(p, model):
+    features, alive = [], []
+
+    def note(_, pixels, output):
+        gc.collect(0)
+        features.append(weakref.ref(output))
+        alive.append(sum(each() is not None for each in features))
+
+    tiff = saved(PAGES[0], "TIFF", save_all=True, append_images=[PAGES[1]] * 39)
+    with model.multi_modal_projector.register_forward_hook(note):
+        answers = p.answer(model, [p.load_pages(tiff, slice(1, None)), PAGES[2]], QUESTIONS * 2, max_new_tokens=1)
+    assert len(features) == len(answers[0].candidates) == 40 and max(alive) <= 3
+
+
+def test_a_model_in_training_goes_on_training(p):
+    model = lively_stub(p).train()
+    model.vision_tower.eval()
+    p.answer(model, PAGES[0], "q", max_new_tokens=1)
+    assert model.training and not model.vision_tower.training
+
+
+def test_refusals(p, model):
+    with pytest.raises(ValueError, match="does not fit this processor"):
+        tiny(size=32).answer(model, PAGES, "q")
+    with pytest.raises(ValueError, match="no pages"):
+        p.answer(model, [], "q")
+    with pytest.raises(ValueError, match="the file is truncated"):
+        p.answer(model, [PAGES[0], saved(PAGES[0], "PNG")[:200]], "q", max_new_tokens=1)
+    with pytest.raises(ValueError, match="max_new_tokns"):
+        p.answer(model, PAGES, "q", max_new_tokns=1)
