@@ -15,13 +15,13 @@ from PIL import Image, ImageDraw, ImageFont
 from divedoc.release.build import build_release
 
 QUESTION = "<image>What is the total amount due?"
-SIZE = {"height": 2048, "width": 2048}
 
 
 @dataclass(frozen=True)
 class Bench:
     release: Path
     files: list[Path]
+    pdfs: list[Path]
     ours: Any
     peer: Any
 
@@ -36,15 +36,20 @@ class Bench:
         release = scratch / "release"
         build_release(release, tokenizer=tokenizer)
         files = sorted((data / "pages").iterdir()) if data else drawn_files(scratch)
+        if data:
+            pdfs = [path for path in sorted(data.glob("formats/*.pdf")) if "password" not in path.name]
+        else:
+            pdfs = [scratch / "scan.pdf"]
+            draw_page(1700, 2200, colour=True).save(pdfs[0], resolution=200)
         ours = transformers.AutoProcessor.from_pretrained(release, trust_remote_code=True)
-        return cls(release, files, ours, stock(release))
+        return cls(release, files, pdfs, ours, stock(release))
 
 
-def stock(release: Path, image_processor: str = "DonutImageProcessor") -> Any:
-    """transformers 5's PaliGemma processor over its Donut image processor, which by default runs on torchvision."""
-    donut = getattr(transformers, image_processor)(size=SIZE)
-    donut.image_seq_length = 4096
-    return transformers.PaliGemmaProcessor(donut, transformers.AutoTokenizer.from_pretrained(release))
+def stock(release: Path, image_processor: str = "DonutImageProcessor", edge: int = 2048) -> Any:
+    """transformers 5's PaliGemma processor over one of its image processors, which by default runs on torchvision."""
+    images = getattr(transformers, image_processor)(size={"height": edge, "width": edge})
+    images.image_seq_length = 4096
+    return transformers.PaliGemmaProcessor(images, transformers.AutoTokenizer.from_pretrained(release))
 
 
 def draw_page(width: int, height: int, *, colour: bool) -> Image.Image:

@@ -1,6 +1,7 @@
 """Share work between the calling thread and a pool of helpers."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _FIRST_PROCESS = os.getpid()
+_thread = threading.local()
 
 
 @cache
@@ -33,9 +35,12 @@ def share(jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads:
             yield job
 
     def work() -> None:
+        outer = getattr(_thread, "crew", 1)
+        _thread.crew = outer * threads
         try:
             worker(draw())
         finally:
+            _thread.crew = outer
             queue.clear()  # After an error or Ctrl-C, the others finish only the job in hand.
 
     helpers = []
@@ -49,6 +54,11 @@ def share(jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads:
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
     for error in filter(None, errors):
         raise error
+
+
+def crew_size() -> int:
+    """How many threads, this one among them, are at the work that it is doing."""
+    return getattr(_thread, "crew", 1)
 
 
 def for_each(jobs: Iterable[Job], do: Callable[[Job], None], threads: int) -> None:

@@ -42,8 +42,7 @@ class Pdf:
             # At this scale the plan's first resize has nothing to do. The hair less keeps PDFium's ceil() on it.
             scale = min(min(self.canvas) / min(width, height), math.sqrt(math.prod(self.size) / (width * height)))
             with closing(page.render(scale=scale * (1 - 1e-9), rev_byteorder=True)) as bitmap:
-                image = bitmap.to_pil()
-                return Bitmap(image.convert("RGB") if image.readonly else image)
+                return Bitmap(bitmap.to_numpy())  # The memory is Python's, and outlives PDFium's handle on it.
 
 
 def _without_junk(file: File) -> File:

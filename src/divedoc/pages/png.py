@@ -1,14 +1,26 @@
-"""The chunks of a PNG file."""
+"""PNG files: their chunks, and a faster decoder for the plain ones."""
 
 from __future__ import annotations
 
+import re
 import struct
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from ..settings import Size
+from ..threads import crew_size
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
+# Colour types at 8 bits, by Pillow's mode. With any other, and with interlacing, Pillow is as fast or faster.
+FAST_MODES = {"L": "mono", "RGB": "rgb", "RGBA": "rgba"}
+MOST_THREADS = 3  # kornia-rs is about three times as fast, but holds the interpreter's lock.
 EXIF_KEYS = (b"exif\0", b"Raw profile type exif\0")
 
 
@@ -34,3 +46,58 @@ def without_bulky_metadata(content: bytes) -> bytes:
     chunks = list(png_chunks(content))
     kept = [chunk for kind, chunk in chunks if kind not in METADATA or bytes(chunk[8:40]).startswith(EXIF_KEYS)]
     return content if len(kept) == len(chunks) else b"".join([PNG_SIGNATURE, *kept])
+
+
+def decode_plain(content: bytes, header: Image.Image) -> np.ndarray | None:
+    """The pixels by kornia-rs, where Pillow is sure to give the same. Any doubt, and any failure, is left to Pillow."""
+    depth, _, _, _, interlaced = content[24:29]
+    if (
+        header.mode not in FAST_MODES
+        or depth != 8
+        or interlaced
+        or "transparency" in header.info
+        or crew_size() > MOST_THREADS
+    ):
+        return None
+    kinds = b"".join(kind for kind, _ in png_chunks(content))
+    # After the pixels, Pillow would find more to read: an orientation, another frame or a fault.
+    if (
+        not re.fullmatch(rb"IHDR(?:(?!IHDR|IDAT|.cTL|fdAT)....)*(?:IDAT)+(?:tIME)?IEND", kinds, re.DOTALL)
+        or not _kornia()
+    ):
+        return None
+    try:
+        return _kornia().decode_image_png_u8(content, header.size[::-1], FAST_MODES[header.mode])
+    except Exception:
+        return None
+
+
+def without_stream_checksum(content: bytes, header: Image.Image) -> bytes | None:
+    """The file with its pixels packed anew, if each of its chunks is intact.
+
+    kornia-rs then passes over a wrong checksum within the chunks, or junk after the last row. Pillow does not.
+    """
+    chunks = list(png_chunks(content))
+    if header.mode not in FAST_MODES or any(
+        zlib.crc32(chunk[4:-4]).to_bytes(4, "big") != chunk[-4:] for _, chunk in chunks
+    ):
+        return None
+    length = header.height * (1 + header.width * len(header.mode))
+    packed = b"".join(chunk[8:-4] for kind, chunk in chunks if kind == b"IDAT")
+    with suppress(zlib.error):
+        rows = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed[2:], length)
+        if content[24:29:4] == b"\x08\0" and len(rows) == length:
+            data = b"IDAT" + zlib.compress(rows, 0)
+            *before, end = (chunk for kind, chunk in chunks if kind != b"IDAT")
+            parts = (len(data) - 4).to_bytes(4, "big"), data, zlib.crc32(data).to_bytes(4, "big")
+            return b"".join([PNG_SIGNATURE, *before, *parts, end])
+    return None
+
+
+@cache
+def _kornia() -> Any:
+    try:
+        from kornia_rs import io as decoders
+    except ImportError:
+        return None
+    return decoders

@@ -20,7 +20,7 @@ from .bitmap import SWAPS_AXES, Bitmap
 from .compression import check_compression
 from .jpeg import without_end_mark
 from .orientation import ORIENTATIONS, pending_transpose, tiff_tags, undoing_transpose
-from .png import PNG_SIGNATURE, png_size, without_bulky_metadata
+from .png import PNG_SIGNATURE, decode_plain, png_size, without_bulky_metadata, without_stream_checksum
 from .resolution import square_size
 from .sources import File
 from .upright import normalise
@@ -61,10 +61,32 @@ class Raster:
         check_page_size(*self.size)
 
     def read(self, number: int) -> Bitmap:
-        with io.BytesIO(without_bulky_metadata(self.file.read())) if self.is_png else self.file.open() as stream:
+        if self.is_png:
+            return self._read_png(without_bulky_metadata(self.file.read()))
+        with self.file.open() as stream:
             with readable():
                 image = open_image(stream)
             return read_image(image, orient=self.orient)
+
+    def _read_png(self, content: bytes) -> Bitmap:
+        with readable():
+            image = open_image(io.BytesIO(content))
+        size, pixels = square_size(image), decode_plain(content, image)
+        if pixels is None:
+            try:
+                return read_image(image, orient=self.orient)
+            except BadValue:
+                if not (mended := without_stream_checksum(content, image)):
+                    raise
+            return read_image(open_image(io.BytesIO(mended)), orient=self.orient)
+        described = Image.frombuffer(
+            "L", image.size, pixels.data, "raw", "L", 0, 1
+        )  # Asked for its EXIF data, the image itself would decode.
+        described.info = image.info
+        transpose = pending_transpose(described) if self.orient else None
+        if size == image.size and image.mode != "RGBA":
+            return Bitmap(pixels, transpose)
+        return normalise(Image.fromarray(pixels if image.mode != "L" else pixels[..., 0]), size, transpose)
 
 
 def read_image(image: Image.Image, *, orient: bool) -> Bitmap:

@@ -11,10 +11,10 @@ import torch
 from PIL import ExifTags, Image
 
 from ..settings import Size
-from ..tensors import Array
+from ..tensors import Array, as_array
 from ..threads import spans
 from .arrays import array_image, array_white, to_bytes, white_level
-from .bitmap import Bitmap, Transpose
+from .bitmap import PLAIN_MODES, Bitmap, Transpose
 from .orientation import tiff_tags
 
 STRIP_PIXELS = 1_000_000
@@ -30,8 +30,8 @@ def normalise(image: Image.Image, size: Size, transpose: Transpose | None) -> Bi
         image = _from_deep_grey(image, white)
     if image.has_transparency_data:
         image = _opaque(image)
-    elif image.mode not in ("L", "RGB"):
-        image = image.convert("L" if _has_grey_palette(image) else "RGB")
+    elif image.mode not in PLAIN_MODES:
+        image = image.convert("RGB")
     if size != image.size:
         image = image.resize(size, Image.Resampling.NEAREST)  # A fax's pixels really are oblong.
     return Bitmap(image, transpose, from_fractions=white == 1)
@@ -39,16 +39,11 @@ def normalise(image: Image.Image, size: Size, transpose: Transpose | None) -> Bi
 
 def from_array(array: Array) -> Bitmap:
     """Make a page of a channels-last array."""
+    if array.dtype in (np.uint8, torch.uint8) and array.shape[2] in (1, 3):
+        return Bitmap(as_array(array))
     white = array_white(array)
     bitmap = normalise(array_image(array, white), (array.shape[1], array.shape[0]), None)
     return replace(bitmap, from_fractions=white == 1 and array.dtype not in (np.bool_, torch.bool))
-
-
-def _has_grey_palette(image: Image.Image) -> bool:
-    if image.mode != "P":
-        return image.mode == "1"
-    palette = image.getpalette() or []
-    return palette[0::3] == palette[1::3] == palette[2::3]
 
 
 def _strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
@@ -65,6 +60,8 @@ def _in_strips(image: Image.Image, mode: str, convert: Callable[[Image.Image], I
 
 def _opaque(image: Image.Image) -> Image.Image:
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    if image.mode == mode + "A" and np.asarray(image.getchannel("A")).min() == 255:  # as most screenshots are
+        return image.convert(mode)
 
     def with_alpha(strip: Image.Image) -> Image.Image:
         return strip if strip.mode == mode + "A" else strip.convert(mode + "A")

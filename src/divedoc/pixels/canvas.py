@@ -19,9 +19,10 @@ from ..pages.bitmap import Bitmap
 from ..pages.documents import Page
 from ..settings import Settings
 from ..threads import for_each
+from .allocation import allocate
 from .plan import FILTER_RADII, Plan, Reduce, plan_page
 from .strips import run as run_with_pillow
-from .values import allocate, bits, finish, to_channels_last, value_table
+from .values import bits, finish, to_channels_last, value_table
 
 THREAD_PIXELS = 250_000  # Less than this is done before a second thread has started.
 
@@ -89,7 +90,6 @@ class Canvases:
         table = bits(value_table(scale, self.dtype))
         targets = [bits(self.tensors[slot]) for slot in slots]
         _back_end(plan)(bitmap.turned_clockwise() if plan.rotate else bitmap, plan, table, targets, threads)
-        _fill_margins(plan, table, targets, threads)
 
 
 @cache
@@ -112,14 +112,6 @@ def numba_back_end() -> BackEnd | None:
 def _back_end(plan: Plan) -> BackEnd:
     has_kernels = all(isinstance(step, Reduce) or step.resample in FILTER_RADII for step in plan.steps)
     return (has_kernels and numba_back_end()) or run_with_pillow
-
-
-def _fill_margins(plan: Plan, table: np.ndarray, targets: Sequence[np.ndarray], threads: int) -> None:
-    """Above and below the page. The back ends fill those beside it."""
-    top, bottom = plan.corner[1], plan.corner[1] + plan.size[1]
-    if plan.size[1] < plan.canvas[1]:
-        margins = [margin for target in targets for margin in (target[:, :top], target[:, bottom:])]
-        for_each(margins, lambda margin: np.copyto(margin, table[:, :1, None]), threads)
 
 
 def _share_threads(jobs: Collection[Job], settings: Settings) -> tuple[int, int]:

@@ -1,259 +1,256 @@
-"""Pillow's 8-bit resampling arithmetic as Numba kernels. Importing this module compiles them, or loads the cache.
+"""Pillow's 8-bit resampling as one Numba kernel. Importing this module compiles it, or loads the cache.
 
-A tile is a uint8 array of (planes, rows, columns), with rows and columns padded to whole vectors. The kernels
-compute on the padding too, and nothing reads the result. Numba refreshes its cache only when this file changes,
-so the two vector primitives live here as well.
+A band of the canvas is made one channel at a time. Rows stream through the stages, each of which keeps its latest in
+a ring, so that nothing large is ever written but the output. Rows are padded to whole vectors; the stages compute on
+the padding too, and nothing reads the result. The records hold addresses, which the caller keeps alive.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
-try:  # Outside a `try`, transformers would refuse to load the repo where Numba is missing.
-    from llvmlite import ir
-    from numba import config, njit, types
-    from numba.core import cgutils
-    from numba.extending import intrinsic
+from .compiling import inlined, kernel, step
+from .vectors import (
+    BLOCK,
+    LANES,
+    average,
+    blend,
+    end_streams,
+    fill,
+    gather,
+    lay_down,
+    look_up,
+    peek,
+    poke,
+    prefetch,
+    scale,
+    stand_up,
+    stream,
+    sum_rows,
+)
+
+try:
+    from numba import from_dtype, int64, void
 except ImportError as error:
     raise ImportError("the fast pixel path needs Numba: pip install numba") from error
-if config.DISABLE_JIT:
-    raise ImportError("the kernels cannot be interpreted, as NUMBA_DISABLE_JIT asks")
 
-PRECISION = 22  # fractional bits of a weight
-LANES = 32  # pixels to a vector; LLVM splits it into whatever registers the processor has
-BLOCK = 16  # edge of a transposed square
-
-_BYTE, _INT = ir.IntType(8), ir.IntType(32)
-_TILE = "uint8[:, :, ::1]"
-_FILTER = "int64[::1], int32[:, ::1]"
-
-Function = TypeVar("Function")
-Intrinsic = tuple[object, Callable[..., None]]  # a signature, and what emits its code
+READ, PASS_ACROSS, PASS_DOWN, REDUCE = range(4)
 
 
-def _kernel(*signatures: str) -> Callable[[Function], Function]:
-    def compile_(function: Function) -> Function:
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        try:
-            kernel = njit(cache=True, **options)(function)
-            try:
-                for signature in signatures:
-                    kernel.compile(signature)
-            except Exception:  # A cache file is empty or cut short, as a full disk or a crash leaves it.
-                kernel.recompile()  # which discards the cache
-                for signature in signatures:
-                    kernel.compile(signature)
-            kernel.disable_compile()
-        except Exception:  # There is nowhere to write the cache.
-            return njit(list(signatures), **options)(function)
-        return kernel
-
-    return compile_
+def _record(fields: str) -> np.dtype:
+    return np.dtype([(name, np.int64) for name in fields.split()], align=True)
 
 
-def _at(builder: ir.IRBuilder, kind: ir.Type, address: ir.Value, stride: ir.Value, index: ir.Value) -> ir.Value:
-    """A pointer to the `kind` at `address + stride * index`."""
-    return builder.inttoptr(builder.add(address, builder.mul(stride, index)), kind.as_pointer())
+# The page as it is stored. With `swap`, its rows are the upright page's columns. `palette` has a table per channel.
+SOURCE = _record("width step channel_step channels palette swap mirror")
+# A step's output: `wrap + 1` rows of a ring, of which the first holds row `top`, and which is filled up to row `done`.
+STAGE = _record("kind width height ring pitch wrap top bottom done firsts weights taps across down")
+# Where the page lies on the canvas, and a table of 256 values of `size` bytes for each channel.
+# Where `scale` gives the very same values, which is quicker, `line` has its two numbers.
+CANVAS = _record("width height left top table size tables_alike line")
+
+Record = Any  # one of the above, with its fields as attributes
 
 
-@intrinsic
-def _blend(_typing: object, source: int, pitch: int, weights: int, taps: int, target: int) -> Intrinsic:
-    """Write the weighted sum of `taps` vectors of bytes, `pitch` apart, rounded and clipped to bytes."""
-
-    def emit(_context: object, builder: ir.IRBuilder, _signature: object, arguments: Sequence[ir.Value]) -> None:
-        source, pitch, weights, taps, target = arguments
-        pixels, sums = ir.VectorType(_BYTE, LANES), ir.VectorType(_INT, LANES)
-
-        def every(value: int) -> ir.Value:
-            return sums([value] * LANES)
-
-        total = cgutils.alloca_once(builder, sums)
-        builder.store(every(1 << (PRECISION - 1)), total)
-        with cgutils.for_range(builder, taps) as tap:
-            row = builder.zext(builder.load(_at(builder, pixels, source, pitch, tap.index), align=1), sums)
-            weight = builder.load(_at(builder, _INT, weights, taps.type(4), tap.index))
-            weight = builder.shuffle_vector(builder.insert_element(every(0), weight, _INT(0)), every(0), every(0))
-            builder.store(builder.add(builder.load(total), builder.mul(row, weight)), total)
-        value = builder.ashr(builder.load(total), every(PRECISION))
-        value = builder.select(builder.icmp_signed("<", value, every(0)), every(0), value)
-        value = builder.select(builder.icmp_signed(">", value, every(255)), every(255), value)
-        builder.store(builder.trunc(value, pixels), builder.inttoptr(target, pixels.as_pointer()), align=1)
-
-    return types.void(*[types.intp] * 5), emit
+@step
+def _read_span(source: Record, row: int, start: int, count: int, channel: int, target: int) -> int:
+    """Write one channel of some pixels of a stored row. Returns 1 where channel 0 shows that they are not grey."""
+    tinted, pitch, index = 0, source.step, channel
+    if source.channel_step != 1 or source.channels == 1:  # The channels lie apart.
+        row, index = row + channel * source.channel_step * (source.channels > 1), 0
+    whole = count - count % LANES
+    for x in range(0, whole, LANES):
+        stored = source.width - LANES - start - x if source.mirror else start + x
+        tinted |= gather(row + stored * pitch, pitch, index, source.mirror, target + x)
+    for x in range(whole, count):
+        pixel = row + (source.width - 1 - start - x if source.mirror else start + x) * pitch
+        poke(target + x, peek(pixel + index))
+        if pitch > 1:
+            tinted |= (peek(pixel) != peek(pixel + 1)) | (peek(pixel) != peek(pixel + 2))
+    if source.palette:
+        for x in range(0, count, LANES):
+            look_up(target + x, source.palette + 256 * channel, 1, target + x)
+    return tinted
 
 
-@intrinsic
-def _transpose(_typing: object, source: int, source_pitch: int, target: int, target_pitch: int) -> Intrinsic:
-    """Transpose a square of 16x16 bytes: four perfect shuffles of its rows."""
-
-    def emit(_context: object, builder: ir.IRBuilder, _signature: object, arguments: Sequence[ir.Value]) -> None:
-        source, source_pitch, target, target_pitch = arguments
-        line, half = ir.VectorType(_BYTE, BLOCK), BLOCK // 2
-        zips = [
-            ir.VectorType(_INT, BLOCK)([start + lane // 2 + lane % 2 * BLOCK for lane in range(BLOCK)])
-            for start in (0, half)
-        ]
-        rows = [builder.load(_at(builder, line, source, source_pitch, source.type(y)), align=1) for y in range(BLOCK)]
-        for _ in range(4):
-            rows = [builder.shuffle_vector(rows[y], rows[y + half], order) for y in range(half) for order in zips]
-        for y, row in enumerate(rows):
-            builder.store(row, _at(builder, line, target, target_pitch, target.type(y)), align=1)
-
-    return types.void(*[types.intp] * 4), emit
+@step
+def _row(stage: Record, y: int) -> int:
+    return stage.ring + ((y - stage.top) & stage.wrap) * stage.pitch
 
 
-@_kernel("UniTuple(int64, 2)(int64, int64, float64, float64)")
-def _window(pixel: int, length: int, scale: float, radius: float) -> tuple[int, int]:
-    centre, reach = (pixel + 0.5) * scale, radius * max(scale, 1.0)
-    return max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), length)
-
-
-@_kernel("int64(int64, int64, float64, float64)")
-def count_taps(length: int, count: int, scale: float, radius: float) -> int:
-    """The most input pixels that any of `count` output pixels draws on."""
-    taps = 0
-    for pixel in range(count):
-        start, stop = _window(pixel, length, scale, radius)
-        taps = max(taps, stop - start)
-    return taps
-
-
-@_kernel(f"void(int64, float64, float64, {_FILTER}, float64[::1])")
-def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights: np.ndarray, curve: np.ndarray) -> None:
-    """Fill in each output pixel's first input pixel and its fixed-point weights. Radius 1 is bilinear, 2 bicubic.
-
-    The order of the floating-point operations is Pillow's: another order rounds some weights otherwise.
-    """
-    count, taps = weights.shape
-    for pixel in range(count):
-        start, stop = _window(pixel, length, scale, radius)
-        total = 0.0
-        for tap in range(stop - start):
-            x = abs((tap + start - (pixel + 0.5) * scale + 0.5) * (1.0 / max(scale, 1.0)))
-            if x >= radius:
-                curve[tap] = 0.0
-            elif radius == 1:
-                curve[tap] = 1.0 - x
-            elif x < 1:
-                curve[tap] = (1.5 * x - 2.5) * x * x + 1
-            else:
-                curve[tap] = (((x - 5) * x + 8) * x - 4) * -0.5
-            total += curve[tap]
-        # Every pixel gets the same number of taps, the spare ones weighing 0, so that the loops never mispredict.
-        firsts[pixel] = min(start, length - taps)
-        for tap in range(stop - start):
-            weight = curve[tap] / total * (1 << PRECISION)
-            weights[pixel, start - firsts[pixel] + tap] = int(weight - 0.5 if weight < 0 else weight + 0.5)
-
-
-@_kernel(f"int64(uint32[:, ::1], {_TILE})")
-def split(packed: np.ndarray, tile: np.ndarray) -> int:
-    """Unpack RGBX pixels into planes. Returns how many it filled: one serves where all the pixels are grey."""
-    height, width = packed.shape
-    for y in range(height):
-        tint = np.uint32(0)
-        for x in range(width):
-            pixel = packed[y, x]
-            tile[0, y, x] = pixel
-            tint = np.uint32(tint | (pixel ^ (pixel >> 8)))
-        if tint & 0xFFFF:
-            break
+@inlined
+def _read(source: Record, rows: np.ndarray, stage: Record, count: int, channel: int, columns: int) -> int:
+    tinted, y = 0, stage.done
+    if source.swap:
+        first = (source.width - y - count if source.mirror else y) * source.step
+        for left in range(0, stage.width, BLOCK):
+            for x in range(left, min(left + BLOCK, stage.width)):
+                for offset in range(0, (count + BLOCK) * source.step, LANES):  # No processor foresees such jumps.
+                    prefetch(rows[min(x + BLOCK, stage.width - 1)] + first + offset)
+                tinted |= _read_span(source, rows[x], y, count, channel, columns + (x - left) * LANES)
+            lay_down(columns, _row(stage, y) + left, stage.pitch)
     else:
-        return 1
-    for y in range(height):
-        for x in range(width):
-            pixel = packed[y, x]
-            tile[0, y, x] = pixel
-            tile[1, y, x] = pixel >> 8
-            tile[2, y, x] = pixel >> 16
-    return 3
+        for index in range(y, y + count):
+            tinted |= _read_span(source, rows[index], int64(0), stage.width, channel, _row(stage, index))
+    return tinted
 
 
-@_kernel(f"void({_TILE}, {_TILE}, int64, {_FILTER})")
-def down(source: np.ndarray, target: np.ndarray, top: int, firsts: np.ndarray, weights: np.ndarray) -> None:
-    """A vertical pass. `source` begins at row `top` of its image."""
-    planes, rows, pitch = source.shape
-    count, taps = weights.shape
-    for plane in range(planes):
-        for y in range(count):
-            read = source.ctypes.data + (plane * rows + firsts[y] - top) * pitch
-            write = target.ctypes.data + (plane * target.shape[1] + y) * pitch
-            for x in range(0, pitch, LANES):
-                _blend(read + x, pitch, weights.ctypes.data + y * taps * 4, taps, write + x)
+@step
+def _across(before: Record, stage: Record, firsts: np.ndarray, columns: int) -> None:
+    """LANES rows are stood on end, so that a vector holds one column of them, and the pass runs as a vertical one."""
+    source, target, taps = _row(before, stage.done), _row(stage, stage.done), stage.taps
+    blended, standing, stood = columns, columns + BLOCK * LANES, 0
+    for left in range(0, stage.width, BLOCK):
+        right = min(left + BLOCK, stage.width)
+        while stood < firsts[stage.firsts + right - 1] + taps:
+            stand_up(source + stood, before.pitch, standing + stood * LANES)
+            stood += BLOCK
+        for x in range(left, right):
+            weights = stage.weights + x * taps * 4
+            blend(
+                standing + firsts[stage.firsts + x] * LANES, LANES, 0, -1, weights, taps, blended + (x - left) * LANES
+            )
+        lay_down(blended, target + left, stage.pitch)
 
 
-@_kernel(f"void({_TILE}, {_TILE}, uint8[::1], {_FILTER})")
-def across(
-    source: np.ndarray, target: np.ndarray, scratch: np.ndarray, firsts: np.ndarray, weights: np.ndarray
-) -> None:
-    """A horizontal pass. It stands LANES rows on end in `scratch`, so that a vector holds one column of them."""
-    planes, rows, pitch = source.shape
-    target_pitch = target.shape[2]
-    count, taps = weights.shape
-    blended = scratch.ctypes.data + 0
-    columns = blended + BLOCK * LANES
-    for top in range(0, planes * rows, LANES):
-        read = source.ctypes.data + top * pitch
-        write = target.ctypes.data + top * target_pitch
-        for y in range(0, LANES, BLOCK):
-            for x in range(0, pitch, BLOCK):
-                _transpose(read + y * pitch + x, pitch, columns + x * LANES + y, LANES)
-        for left in range(0, count, BLOCK):
-            for x in range(left, min(left + BLOCK, count)):
-                weighing = weights.ctypes.data + x * taps * 4
-                _blend(columns + firsts[x] * LANES, LANES, weighing, taps, blended + (x - left) * LANES)
-            for y in range(0, LANES, BLOCK):
-                _transpose(blended + y, LANES, write + y * target_pitch + left, target_pitch)
+@step
+def _down(before: Record, stage: Record, firsts: np.ndarray) -> None:
+    ring, pitch, wrap, taps = before.ring, before.pitch, before.wrap, stage.taps
+    first, weights = firsts[stage.firsts + stage.done] - before.top, stage.weights + stage.done * taps * 4
+    target = _row(stage, stage.done)
+    for x in range(0, stage.width, LANES):
+        blend(ring + x, pitch, first, wrap, weights, taps, target + x)
 
 
-@_kernel(f"void({_TILE}, {_TILE}, uint32[::1], uint32[::1], int64, int64, int64)")
-def reduce(
-    source: np.ndarray, target: np.ndarray, sums: np.ndarray, blocks: np.ndarray, height: int, across: int, down: int
-) -> None:
+@step
+def _reduce(before: Record, stage: Record, sums: int) -> None:
     """Average blocks of `across` x `down` pixels. The blocks at the right and bottom edges may be smaller."""
-    width = len(sums)
-    for plane in range(source.shape[0]):
-        for y in range((height + down - 1) // down):
-            rows = min(down, height - y * down)
-            for x in range(width):
-                sums[x] = blocks[x] = 0
-            for row in range(rows):
-                pixels = source[plane, y * down + row]
-                for x in range(width):
-                    sums[x] += pixels[x]
-            # A block is summed at every column, not only where one begins: that vectorises, and strides do not.
-            for shift in range(across):
-                shifted = sums[shift:]
-                for x in range(len(shifted)):
-                    blocks[x] += shifted[x]
-            whole, averages = width // across, target[plane, y]
-            for start, stop, area in ((0, whole, rows * across), (whole, -(-width // across), rows * (width % across))):
-                inverse = int(np.float32(1 << 24) / np.float32(max(area, 1)))
-                for x in range(start, stop):
-                    averages[np.uint64(x)] = ((blocks[np.uint64(x * across)] + area // 2) * inverse) >> 24
+    first, across, width = stage.done * stage.down, stage.across, before.width
+    rows, means, target = (
+        min(stage.down, before.height - first),
+        sums + 4 * (width + 2 * LANES),
+        _row(stage, stage.done),
+    )
+    for x in range(0, width, LANES):
+        sum_rows(before.ring + x, before.pitch, first - before.top, before.wrap, rows, sums + 4 * x)
+    # A block is averaged at every column, not only where one begins: that is done in vectors, and strides are not.
+    whole = width // across * across
+    for start, stop, count in ((0, whole - across + 1, across), (whole, min(whole + 1, width), width - whole)):
+        inverse = int(np.float32(1 << 24) / np.float32(max(rows * count, 1)))
+        for x in range(start, stop, LANES):
+            average(sums + 4 * x, count, rows * count, inverse, means + x)
+    for x in range(stage.width):
+        poke(target + x, peek(means + x * across))
 
 
-@_kernel(*(f"void({_TILE}, uint{n}[:, ::1], uint{n}[:, :, ::1], int64, int64, int64, int64)" for n in (8, 16, 32)))
-def paint(
-    tile: np.ndarray, table: np.ndarray, canvas: np.ndarray, left: int, top: int, width: int, height: int
+@step
+def _needed(stage: Record, firsts: np.ndarray, top: int, bottom: int, before: Record) -> tuple[int, int]:
+    """The rows of the stage before that these rows are made from."""
+    if stage.kind == PASS_DOWN:
+        return firsts[stage.firsts + top], firsts[stage.firsts + bottom - 1] + stage.taps
+    if stage.kind == REDUCE:
+        return top * stage.down, min(bottom * stage.down, before.height)
+    return top, bottom
+
+
+@inlined
+def _resize(source: Record, rows: np.ndarray, stages: np.ndarray, firsts: np.ndarray, channel: int, work: int) -> int:
+    """Fill the last stage. Each takes a turn as soon as it has its input, so the rings never overflow."""
+    for stage in stages:
+        stage.done = stage.top
+    tinted, index, last = 0, 0, len(stages) - 1
+    while stages[last].done < stages[last].bottom:
+        stage, before = stages[index], stages[max(index - 1, 0)]
+        count = min(LANES if stage.kind <= PASS_ACROSS else 1, stage.bottom - stage.done)
+        if index and before.done < _needed(stage, firsts, stage.done, stage.done + count, before)[1]:
+            index -= 1
+            continue
+        if stage.kind == READ:
+            tinted |= _read(source, rows, stage, count, channel, work)
+        elif stage.kind == PASS_ACROSS:
+            _across(before, stage, firsts, work)
+        elif stage.kind == PASS_DOWN:
+            _down(before, stage, firsts)
+        else:
+            _reduce(before, stage, work)
+        stage.done += count
+        index = min(index + 1, last)
+    return tinted
+
+
+@step
+def _paint(
+    page: Record, canvas: Record, targets: np.ndarray, top: int, bottom: int, first: int, stop: int, work: int
 ) -> None:
-    """Write whole canvas rows: the tile's pixels looked up in each channel's table, with black on either side."""
-    alike = tile.shape[0] == 1
-    for value in range(256):
-        alike &= table[0, value] == table[1, value] == table[2, value]
-    for y in range(height):
-        first = canvas[0, top + y]
-        for channel in range(3):
-            row, values, pixels = canvas[channel, top + y], table[channel], tile[channel % tile.shape[0], y]
-            if channel and alike:
-                for x in range(len(row)):
-                    row[x] = first[x]
-                continue
-            black, middle, right = values[0], row[left:], row[left + width :]
-            for x in range(left):
-                row[x] = black
-            for x in range(width):
-                middle[x] = values[pixels[x]]
-            for x in range(len(right)):
-                right[x] = black
+    """Write canvas rows of the channels from `first` to `stop`: black, and where the page lies, its rows."""
+    size = canvas.size
+    length = canvas.width * size
+    for y in range(top, bottom):
+        on_page = 0 <= y - canvas.top < page.height
+        pixels = _row(page, y - canvas.top) - canvas.left if on_page else work
+        values = work + canvas.width + -canvas.width % LANES
+        for x in range(canvas.left - LANES if on_page else -LANES, -LANES, -LANES):
+            fill(pixels + x, 0)
+        for x in range(canvas.left + page.width if on_page else 0, canvas.width, LANES):
+            fill(pixels + x, 0)
+        for channel in range(first, stop):
+            if channel == first or not canvas.tables_alike:
+                for x in range(0, canvas.width, LANES):
+                    if canvas.line:
+                        scale(pixels + x, canvas.line, values + x * size)
+                    else:
+                        look_up(pixels + x, canvas.table + 256 * size * channel, size, values + x * size)
+            for target in targets:
+                _copy(values, target + (channel * canvas.height + y) * length, length)
+
+
+@step
+def _copy(source: int, target: int, length: int) -> None:
+    start = min(-target % LANES, length)
+    stop = length - (length - start) % LANES
+    for x in range(start):
+        poke(target + x, peek(source + x))
+    for x in range(start, stop, LANES):
+        stream(source + x, target + x)
+    for x in range(stop, length):
+        poke(target + x, peek(source + x))
+
+
+@kernel(
+    void(
+        from_dtype(SOURCE)[::1],
+        int64[::1],
+        from_dtype(STAGE)[::1],
+        int64[::1],
+        from_dtype(CANVAS)[::1],
+        int64[::1],
+        int64,
+        int64,
+        int64,
+    )
+)
+def draw_band(
+    sources: np.ndarray,
+    rows: np.ndarray,
+    stages: np.ndarray,
+    firsts: np.ndarray,
+    canvases: np.ndarray,
+    targets: np.ndarray,
+    top: int,
+    bottom: int,
+    work: int,
+) -> None:
+    """Write canvas rows from `top` to `bottom` in each of the targets. `rows` has the address of each stored row."""
+    source, canvas, page = sources[0], canvases[0], stages[-1]
+    page.top, page.bottom = max(top - canvas.top, 0), min(bottom - canvas.top, page.height)
+    on_page = page.top < page.bottom
+    for index in range(len(stages) - 1 if on_page else 0, 0, -1):
+        stage, before = stages[index], stages[index - 1]
+        before.top, before.bottom = _needed(stage, firsts, stage.top, stage.bottom, before)
+    for channel in range(3):
+        tinted = _resize(source, rows, stages, firsts, channel, work) if on_page else 0
+        is_grey = not on_page or (channel == 0 and not tinted and (source.channels == 1 or source.step > 1))
+        _paint(page, canvas, targets, top, bottom, channel, 3 if is_grey else channel + 1, work)
+        if is_grey:
+            break
+    end_streams(0)

@@ -22,8 +22,7 @@ MOST_COLOUR_PIXELS = 100_000_000  # Beyond this, channels go one by one, at a by
 
 
 def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
-    """Write the canvas rows that the page covers."""
-    bitmap = _resized(bitmap, plan.steps, threads)
+    bitmap = _resized(Bitmap(bitmap.image, bitmap.transpose), plan.steps, threads)
     (left, top), (width, height) = plan.corner, plan.size
 
     def paint(span: tuple[int, int]) -> None:
@@ -39,6 +38,9 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
             canvas[:, rows] = canvases[0][:, rows]
 
     for_each(spans(height, STRIP_PIXELS // 4 // width), paint, threads)
+    if height < plan.canvas[1]:
+        margins = [margin for canvas in canvases for margin in (canvas[:, :top], canvas[:, top + height :])]
+        for_each(margins, lambda margin: np.copyto(margin, table[:, :1, None]), threads)
 
 
 def _resized(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Bitmap:
@@ -60,10 +62,8 @@ def _is_grey(bitmap: Bitmap, threads: int) -> bool:
 
     def check(span: tuple[int, int]) -> None:
         if not tinted:
-            packed = np.empty((span[1] - span[0], width), "<u4")
-            bitmap.copy_rows(span[0], packed)
-            packed ^= packed >> 8
-            if np.bitwise_or.reduce(packed, axis=None) & 0xFFFF:
+            packed = np.frombuffer(bitmap.crop((0, span[0], width, span[1])).tobytes("raw", "RGBX"), "<u4")
+            if np.bitwise_or.reduce(packed ^ packed >> 8) & 0xFFFF:
                 tinted.append(span[0])
 
     for_each(spans(height, STRIP_PIXELS // 2 // width), check, threads)

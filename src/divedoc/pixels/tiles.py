@@ -1,147 +1,131 @@
-"""Run a plan with the Numba  Each band of rows goes through all its steps while it is still in the cache."""
+"""Run a plan with the Numba kernel: describe the page, the steps and the canvas to it, and share out the bands."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..pages.bitmap import Bitmap
+from ..pages.bitmap import MIRRORS_STORED_X, MIRRORS_STORED_Y, SWAPS_AXES, Bitmap, Transpose
+from ..pages.memory import Memory
 from ..settings import Size
 from ..threads import share, spans
-from .kernels import BLOCK, LANES, across, count_taps, down, paint, reduce, split, weigh
-from .plan import ACROSS, FILTER_RADII, Pass, Plan, Reduce, Step
+from .kernels import CANVAS, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, draw_band
+from .plan import ACROSS, FILTER_RADII, Plan, Reduce, Step
+from .vectors import LANES, REPEATED
+from .weights import count_taps, weigh
 
-TILE_PIXELS = 640_000  # of a tile at its largest step
-MOST_COLUMNS = 1_000_000  # in all threads' tiles together; each takes some 500 bytes
+BAND_ROWS = 256  # Fewer would recompute more where bands meet, and more would leave threads waiting at the end.
+MOST_COLUMNS = 1_000_000  # in all threads' rings together; each takes some 500 bytes
+KEPT_SCRATCH = 8 * 2**20
+
+_thread = threading.local()
 
 
 def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
-    """Write the canvas rows that the page covers."""
-    source: Bitmap | np.ndarray = bitmap
-    size, steps = bitmap.size, plan.steps
-    cut = next((index + 1 for index, step in enumerate(steps) if isinstance(step, Reduce)), 0)
-    if cut:
-        # Tiles that reached back through a reduction would overlap by hundreds of rows. Its result is small: keep it.
-        width, height = steps[cut - 1].size
-        reduced = np.empty((3, height, width), np.uint8)
-        planes = {1}
+    memory = bitmap.memory()
+    source = np.array([_source(memory, bitmap.transpose)], SOURCE)
+    rows = memory.rows[::-1].copy() if bitmap.transpose in MIRRORS_STORED_Y else memory.rows
+    line = _line(table)
+    values = table.ctypes.data, table.itemsize, (table == table[0]).all(), 0 if line is None else line.ctypes.data
+    canvas = np.array([(*plan.canvas, *plan.corner, *values)], CANVAS)
+    targets = np.array([each.ctypes.data for each in canvases], np.int64)
 
-        def keep(tile: np.ndarray, top: int, bottom: int) -> None:
-            reduced[:, top:bottom] = tile[:, : bottom - top, :width]
-            planes.add(len(tile))
+    widest = max(plan.canvas[0], bitmap.size[0], *(step.size[0] for step in plan.steps))
+    threads = min(threads, math.ceil(MOST_COLUMNS / widest))
+    bands = _bands(plan, threads)
+    stages, firsts, weights = _stages(bitmap.size, plan.steps)
+    work = _place_rings(stages, plan, max(bottom - top for top, bottom in bands))
 
-        _run_steps(source, size, steps[:cut], keep, threads)
-        source, size, steps = reduced[: max(planes)], (width, height), steps[cut:]
+    def worker(drawn: Iterator[tuple[int, int]]) -> None:
+        scratch = _scratch(work + (widest + 4 * LANES) * LANES)
+        start = scratch.ctypes.data + -scratch.ctypes.data % LANES
+        own = stages.copy()
+        own["ring"] += start
+        for top, bottom in drawn:
+            draw_band(source, rows, own, firsts, canvas, targets, top, bottom, start + work)
 
-    def deliver(tile: np.ndarray, top: int, bottom: int) -> None:
-        rows = slice(plan.corner[1] + top, plan.corner[1] + bottom)
-        paint(tile, table, canvases[0], plan.corner[0], rows.start, plan.size[0], bottom - top)
-        for canvas in canvases[1:]:
-            canvas[:, rows] = canvases[0][:, rows]
-
-    _run_steps(source, size, steps, deliver, threads)
+    share(bands, worker, threads)
+    del weights, memory, line  # The kernel knew them only by their addresses.
 
 
-@dataclass(frozen=True)
-class _Stage:
-    """A step, with the size of its input and, for a pass, its filter."""
+def _source(memory: Memory, transpose: Transpose | None) -> tuple[int, ...]:
+    palette = 0 if memory.palette is None else memory.palette.ctypes.data
+    turns = transpose in SWAPS_AXES, transpose in MIRRORS_STORED_X
+    return memory.width, memory.step, memory.channel_step, memory.channels, palette, *turns
 
-    step: Step
-    input: Size
-    firsts: np.ndarray = field(default_factory=lambda: np.empty(0))
-    weights: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    @classmethod
-    def prepare(cls, step: Step, size: Size) -> _Stage:
+def _line(table: np.ndarray) -> np.ndarray | None:
+    """The slope and the offset with which the kernel's arithmetic gives every bit of the table, if there are any."""
+    if table.itemsize != 4:
+        return None
+    black, white = table.view(np.float32)[0, [0, 255]]
+    line = np.array([(white - black) / 2**32, black], np.float32)
+    values = (np.arange(256, dtype=np.uint32) * np.uint32(REPEATED) | 1).astype(np.float32) * line[0] + line[1]
+    return line if (values.view(np.uint32) == table).all() else None
+
+
+def _bands(plan: Plan, threads: int) -> list[tuple[int, int]]:
+    """The page's rows in a whole number of bands for each thread. The margins come last, to even out the work."""
+    top, height = plan.corner[1], plan.size[1]
+    count = math.ceil(height / BAND_ROWS / threads) * threads
+    on_page = [(top + start, top + stop) for start, stop in spans(height, math.ceil(height / count))]
+    below = [
+        (top + height + start, top + height + stop) for start, stop in spans(plan.canvas[1] - top - height, BAND_ROWS)
+    ]
+    return on_page + spans(top, BAND_ROWS) + below
+
+
+def _stages(size: Size, steps: Sequence[Step]) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """A record for the reading and for each step; all passes' first input pixels; and the weights."""
+    stages, all_firsts, all_weights = np.zeros(len(steps) + 1, STAGE), [np.zeros(0, np.int64)], []
+    stages[["kind", "width", "height"]][0] = READ, *size
+    for stage, step in zip(stages[1:], steps, strict=True):
+        stage["width"], stage["height"] = step.size
         if isinstance(step, Reduce):
-            return cls(step, size)
-        length, count, radius = size[step.axis], step.size[step.axis], FILTER_RADII[step.resample]
-        taps = count_taps(length, count, step.extent / count, radius)
-        firsts, weights = np.empty(count, np.int64), np.zeros((count, taps), np.int32)
-        weigh(length, step.extent / count, radius, firsts, weights, np.empty(taps))
-        return cls(step, size, firsts, weights)
-
-    def needs(self, top: int, bottom: int) -> tuple[int, int]:
-        """The input rows behind these output rows."""
-        if isinstance(self.step, Reduce):
-            return top * self.step.factor[1], min(bottom * self.step.factor[1], self.input[1])
-        if self.step.axis == ACROSS:
-            return top, bottom
-        return int(self.firsts[top]), int(self.firsts[bottom - 1]) + self.weights.shape[1]
+            stage["kind"], (stage["across"], stage["down"]) = REDUCE, step.factor
+        else:
+            firsts, weights = _filter(size[step.axis], step.size[step.axis], step.extent, FILTER_RADII[step.resample])
+            stage["kind"], stage["taps"] = PASS_ACROSS if step.axis == ACROSS else PASS_DOWN, weights.shape[1]
+            stage["firsts"], stage["weights"] = sum(map(len, all_firsts)), weights.ctypes.data
+            all_firsts.append(firsts)
+            all_weights.append(weights)
+        size = step.size
+    return stages, np.concatenate(all_firsts), all_weights
 
 
-class _Scratch:
-    """One thread's buffers, reused from tile to tile: fresh memory would cost a page fault every 4 kB."""
-
-    def __init__(self) -> None:
-        self.buffers: dict[object, np.ndarray] = {}
-
-    def take(self, name: object, count: int) -> np.ndarray:
-        if len(self.buffers.get(name, ())) < count:
-            self.buffers[name] = np.empty(count + count // 4, np.uint8)
-        return self.buffers[name][:count]
-
-    def tile(self, step: int, planes: int, rows: int, width: int) -> np.ndarray:
-        """Successive steps alternate between two buffers."""
-        # An odd number of vectors a row keeps a column's pixels from competing for one cache set.
-        shape = (planes, -(-rows // LANES) * LANES, (-(-width // LANES) | 1) * LANES)
-        return self.take(step % 2, math.prod(shape)).reshape(shape)
+def _filter(length: int, count: int, extent: float, radius: int) -> tuple[np.ndarray, np.ndarray]:
+    taps = count_taps(length, count, extent / count, radius)
+    firsts, weights = np.empty(count, np.int64), np.zeros((count, taps), np.int32)
+    weigh(length, extent / count, radius, firsts, weights, np.empty(taps))
+    return firsts, weights
 
 
-def _run_steps(
-    source: Bitmap | np.ndarray,
-    size: Size,
-    steps: Sequence[Step],
-    deliver: Callable[[np.ndarray, int, int], None],
-    threads: int,
-) -> None:
-    sizes = [size, *(step.size for step in steps)]
-    stages = [_Stage.prepare(step, before) for step, before in zip(steps, sizes, strict=False)]
-
-    def worker(bands: Iterator[tuple[int, int]]) -> None:
-        scratch = _Scratch()
-        for band in bands:
-            rows = [band]
-            for stage in reversed(stages):
-                rows.insert(0, stage.needs(*rows[0]))
-            tile = _read(source, *rows[0], scratch)
-            for index, stage in enumerate(stages, 1):
-                step, (start, stop), (top, bottom) = stage.step, rows[index - 1], rows[index]
-                result = scratch.tile(index, len(tile), bottom - top, step.size[0])
-                if isinstance(step, Pass) and step.axis == ACROSS:
-                    columns = scratch.take("columns", (tile.shape[2] + BLOCK) * LANES)
-                    across(tile, result, columns, stage.firsts, stage.weights)
-                elif isinstance(step, Pass):
-                    down(tile, result, start, stage.firsts[top:bottom], stage.weights[top:bottom])
-                else:
-                    sums, blocks = scratch.take("columns", 8 * stage.input[0]).view(np.uint32).reshape(2, -1)
-                    reduce(tile, result, sums, blocks, stop - start, *step.factor)
-                tile = result
-            deliver(tile, *band)
-
-    height = sizes[-1][1]
-    threads = min(threads, math.ceil(MOST_COLUMNS / max(width for width, _ in sizes)))
-    tiles = math.ceil(max(map(math.prod, sizes)) / TILE_PIXELS)
-    if tiles > 1:
-        tiles += -tiles % threads  # so that the threads finish together
-    share(spans(height, math.ceil(height / tiles)), worker, threads)
+def _place_rings(stages: np.ndarray, plan: Plan, band_rows: int) -> int:
+    """Give each stage its ring, as an offset into a thread's scratch memory. Returns where the last one ends."""
+    end = 0
+    for index, stage in enumerate(stages):
+        made_at_once = LANES if stage["kind"] in (READ, PASS_ACROSS) else 1
+        if index == len(stages) - 1:  # It holds the whole band, with room for the margins beside it.
+            rows, width, start = max(band_rows, made_at_once), plan.canvas[0] + 2 * LANES, LANES + plan.corner[0]
+        else:
+            after = stages[index + 1]
+            rows = LANES if after["kind"] == PASS_ACROSS else int(max(after["taps"], after["down"])) + made_at_once - 1
+            width, start = int(stage["width"]), 0
+        rows = 1 << (rows - 1).bit_length()
+        # An odd number of vectors in a row keeps a column's pixels from competing for one cache set.
+        pitch = (math.ceil(width / LANES) | 1) * LANES
+        stage["ring"], stage["pitch"], stage["wrap"] = end + start, pitch, rows - 1
+        end += rows * pitch
+    return end
 
 
-def _read(source: Bitmap | np.ndarray, top: int, bottom: int, scratch: _Scratch) -> np.ndarray:
-    rows = bottom - top
-    if isinstance(source, np.ndarray):
-        tile = scratch.tile(0, len(source), rows, source.shape[2])
-        tile[:, :rows, : source.shape[2]] = source[:, top:bottom]
-        return tile
-    width = source.size[0]
-    if source.image.mode == "L":
-        tile = scratch.tile(0, 1, rows, width)
-        source.copy_rows(top, tile[0, :rows])
-        return tile
-    packed = scratch.take("packed", rows * width * 4).view(np.uint32).reshape(rows, width)
-    source.copy_rows(top, packed)
-    tile = scratch.tile(0, 3, rows, width)
-    return tile[: split(packed, tile)]
+def _scratch(size: int) -> np.ndarray:
+    """Kept from call to call while it is small: fresh memory costs a page fault every 4 kB."""
+    scratch = getattr(_thread, "scratch", None)
+    if scratch is None or len(scratch) < size + LANES:
+        scratch = np.empty(size + LANES, np.uint8)
+        _thread.scratch = scratch if size <= KEPT_SCRATCH else None
+    return scratch

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,11 +11,11 @@ from ..errors import shown
 from ..settings import Settings
 from ..tensors import DType
 from ..threads import for_each, spans
+from .allocation import CPU, allocate
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 LOOKUP_PIXELS = 65_536  # NumPy widens each to an 8-byte index; this many stay in the cache.
-CPU = torch.device("cpu")
 
 
 def parse_dtype(dtype: DType) -> torch.dtype:
@@ -61,15 +60,6 @@ def finish(pixels: torch.Tensor, settings: Settings, dtype: torch.dtype) -> torc
     threads = torch.get_num_threads() if pixels.device == CPU else 1
     for_each(np.ndindex(*pixels.shape[:-3], 3), look_up, threads)
     return result
-
-
-def allocate(
-    shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU, *, pinned: bool = False
-) -> torch.Tensor:
-    if pinned or device != CPU or not math.prod(shape):
-        return torch.empty(shape, dtype=dtype, device=device, pin_memory=pinned)
-    # NumPy asks for huge pages and torch does not, which makes the first write ten times quicker.
-    return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)
 
 
 def bits(tensor: torch.Tensor) -> np.ndarray:

@@ -1,0 +1,81 @@
+"""Where a page's pixels lie in memory, so that the kernel reads them in place."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+HEADER_BYTES = 96  # of Pillow's C structure for an image, which is longer than that
+
+
+class Memory(NamedTuple):
+    rows: np.ndarray  # the address of each
+    width: int
+    step: int  # from one pixel to the next, in bytes
+    channel_step: int
+    channels: int
+    palette: np.ndarray | None  # (3, 256), where the pixels are indices
+    owner: object  # keeps the pixels alive
+
+
+def array_memory(array: np.ndarray) -> Memory:
+    """Of a (height, width, 1 or 3) array of bytes."""
+    height, width, channels = array.shape
+    is_packed = channels == 3 and array.strides[1:] == (3, 1)
+    if not is_packed and array.strides[1] != 1:
+        array, is_packed = np.ascontiguousarray(array), channels == 3
+    rows = array.ctypes.data + np.arange(height, dtype=np.int64) * array.strides[0]
+    return Memory(rows, width, *((3, 1) if is_packed else (1, array.strides[2])), channels, None, array)
+
+
+def image_memory(image: Image.Image) -> Memory:
+    """Of a loaded image in one of the modes 1, L, P and RGB."""
+    offset = _row_table_offset()
+    if offset is None:  # By the public way, at the cost of a copy.
+        pixels = np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
+        return array_memory(pixels.reshape(image.height, image.width, -1))
+    core = image.im
+    table = ctypes.c_void_p.from_address(_structure(image) + offset).value or 0
+    rows = np.frombuffer((ctypes.c_int64 * image.height).from_address(table), np.int64).copy()
+    if image.mode == "RGB":
+        return Memory(rows, image.width, 4, 1, 3, None, core)
+    palette = None if image.mode == "L" else _palette(image)
+    channels = 1 if palette is None or (palette == palette[0]).all() else 3
+    return Memory(rows, image.width, 1, 0, channels, palette, core)
+
+
+def _palette(image: Image.Image) -> np.ndarray:
+    """What Pillow makes of each byte."""
+    ramp = image.crop((0, 0, 256, 1))
+    ramp.putdata(range(256))
+    return np.ascontiguousarray(np.asarray(ramp.convert("RGB"))[0].T)
+
+
+def _structure(image: Image.Image) -> int:
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(image.getim(), b"Pillow Imaging")
+
+
+@cache
+def _row_table_offset() -> int | None:
+    """Where Pillow's structure points at its table of rows. That is private, and a pinned release meets versions that
+    are yet to come. So it is found in a known image, and nothing is followed unless all the fields around it fit.
+    """
+    with suppress(Exception):
+        known = np.zeros((0x13, 0x107), np.uint8)
+        image = Image.fromarray(known)
+        header = ctypes.string_at(_structure(image), HEADER_BYTES)
+        start = header.index(struct.pack("@ii", *image.size)) + 8
+        start += -start % 8
+        palette, narrow, wide, table, _, _, pixel_size, line_size = struct.unpack_from("@6Qii", header, start)
+        if (palette, narrow, wide, pixel_size, line_size) == (0, table, 0, 1, image.width) and table:
+            rows = list((ctypes.c_int64 * 2).from_address(table))
+            if rows == [known.ctypes.data, known.ctypes.data + image.width]:
+                return start + 24
+    return None

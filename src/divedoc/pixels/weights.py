@@ -1,0 +1,50 @@
+"""The weights of a resampling pass, as Pillow computes them. Importing this module compiles it."""
+
+import numpy as np
+
+from .compiling import kernel, step
+from .vectors import PRECISION
+
+
+@step
+def _window(pixel: int, length: int, scale: float, radius: float) -> tuple[int, int]:
+    centre, reach = (pixel + 0.5) * scale, radius * max(scale, 1.0)
+    return max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), length)
+
+
+@kernel("int64(int64, int64, float64, float64)")
+def count_taps(length: int, count: int, scale: float, radius: float) -> int:
+    """The most input pixels that any of `count` output pixels draws on."""
+    taps = 0
+    for pixel in range(count):
+        start, stop = _window(pixel, length, scale, radius)
+        taps = max(taps, stop - start)
+    return taps
+
+
+@kernel("void(int64, float64, float64, int64[::1], int32[:, ::1], float64[::1])")
+def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights: np.ndarray, curve: np.ndarray) -> None:
+    """Fill in each output pixel's first input pixel and its fixed-point weights. Radius 1 is bilinear, 2 bicubic.
+
+    The order of the floating-point operations is Pillow's: another order rounds some weights otherwise.
+    """
+    count, taps = weights.shape
+    for pixel in range(count):
+        start, stop = _window(pixel, length, scale, radius)
+        total = 0.0
+        for tap in range(stop - start):
+            x = abs((tap + start - (pixel + 0.5) * scale + 0.5) * (1.0 / max(scale, 1.0)))
+            if x >= radius:
+                curve[tap] = 0.0
+            elif radius == 1:
+                curve[tap] = 1.0 - x
+            elif x < 1:
+                curve[tap] = (1.5 * x - 2.5) * x * x + 1
+            else:
+                curve[tap] = (((x - 5) * x + 8) * x - 4) * -0.5
+            total += curve[tap]
+        # Every pixel gets the same number of taps, the spare ones weighing 0, so that the loops never mispredict.
+        firsts[pixel] = min(start, length - taps)
+        for tap in range(stop - start):
+            weight = curve[tap] / total * (1 << PRECISION)
+            weights[pixel, start - firsts[pixel] + tap] = int(weight - 0.5 if weight < 0 else weight + 0.5)
