@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from divedoc.release.build import build_release
 
+WARM_UP_SECONDS = 0.05  # outlasts the spinning of the threads that torch leaves behind the peer
 QUESTION = "<image>What is the total amount due?"
 
 
@@ -78,7 +79,9 @@ def race(*contestants: Callable[[], Any], rounds: int = 7) -> list[float]:
     times: list[list[float]] = [[] for _ in contestants]
     for _ in range(rounds):
         for run, record in zip(contestants, times, strict=True):
-            run()  # Warms it up, and outlasts the spinning of the threads that torch leaves behind the peer.
+            warm = time.perf_counter() + WARM_UP_SECONDS
+            while time.perf_counter() < warm:
+                run()
             start = time.perf_counter()
             run()
             record.append(1000 * (time.perf_counter() - start))

@@ -48,7 +48,7 @@ def stock_collate(peer: Any, rows: list[dict[str, Any]]) -> Any:
 
 
 def time_loaders(bench: Bench, **options: Any) -> list[float]:
-    """Milliseconds a page, as the training process receives them in batches of four. Starting the workers is left out."""
+    """Milliseconds a page, as the training process receives them in batches of four, once the workers run."""
     files = [path for path in bench.files if path.suffix == ".png"]
     rows = [{"image": files[index % len(files)], "question": QUESTION, "answer": "794"} for index in range(72)]
     loaders = [

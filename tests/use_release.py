@@ -6,12 +6,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy
 import torch
 from transformers import AutoImageProcessor, AutoProcessor, AutoTokenizer
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 release, path = sys.argv[1:]
-assert not any(map(importlib.util.find_spec, ["divedoc", "numba", "pypdfium2", "torchvision"]))
+assert not any(
+    map(importlib.util.find_spec, ["divedoc", "numba", "pypdfium2", "kornia_rs", "rapidfuzz", "torchvision"])
+)
 p = AutoProcessor.from_pretrained(release, trust_remote_code=True)
 p.verify()
 
@@ -36,9 +39,21 @@ tagged = p.encode_words(characters, tags, label2id=tags, separator="")
 assert [entity.text for entity in p.decode_entities(tagged.labels, tagged, tags)[0]] == ["合计", "元"]
 region = p.Region((0, 0, *page.size), "page")
 assert p.decode_regions(p.encode_regions([region], page.size), page.size) == [region]
+assert p.draw_regions(page, [region], p.decode_masks([region], page.size)).tobytes() != page.tobytes()
+with tempfile.TemporaryDirectory() as folder:
+    codec_module = sys.modules[type(p).__module__.replace("processing_", "tasks_codec_")]
+    weights, codec = codec_module.MaskCodec().state_dict(), Path(folder, "codec.npz")
+    numpy.savez(codec, **weights, **{"_vq_vae._embedding": numpy.eye(128, 512)})
+    text = p.encode_regions([{"mask": [(9, 9), (90, 9), (9, 90)]}], page.size, codec)
+    assert text.count("<seg") == 16 and p.decode_masks(text, page.size, codec).shape == (1, page.height, page.width)
+assert p.decode(inputs.labels[0]) == "$794.00<eos>"
+windows = p.collator(max_length=5, label2id=["O"]).windows({"words": [list("abc")], "tags": [[0] * 3]})
+assert windows["words"] == [["a", "b"], ["c"]]
+p.verify(cases=Path(__file__).with_name("cases-format-1.json"))
 
 stub = get_class_from_dynamic_module("modeling_stub.StubForConditionalGeneration", release).from_processor(p)
 p.check_model(stub)
+assert [answer.page_index for answer in p.answer(stub, page, ["Total?"], max_new_tokens=1)] == [0]
 assert stub.generate(**prompt, min_new_tokens=2, max_new_tokens=2).shape == (1, prompt.input_ids.shape[1] + 2)
 with tempfile.TemporaryDirectory() as folder:
     p.save_pretrained(folder)

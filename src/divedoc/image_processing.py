@@ -22,8 +22,8 @@ from .limits import check_count
 from .options import Options, tensor_kind
 from .pages.access import Access
 from .pages.documents import Images, Page, as_list, flatten, open_rows
-from .pixels.canvas import draw
-from .pixels.values import finish, parse_dtype, stack
+from .pixels.canvas import draw, finish
+from .pixels.values import parse_dtype, stack
 from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, ImageOptions, Settings, overridden
 from .tensors import Device, DType, Numbers
 
@@ -111,10 +111,14 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
         pages = [page for row in open_rows(rows, settings, Access.parse(image_root, allowed_hosts)) for page in row]
         return BatchFeature({"pixel_values": _draw(pages, settings, tensor_kind(return_tensors), dtype, device)})
 
+    @property
+    def is_customised(self) -> bool:
+        ours = DIVEdocImageProcessor
+        return type(self).preprocess is not ours.preprocess or type(self).__call__ is not ours.__call__
+
     def pixel_values(self, pages: Sequence[Page | None], settings: Settings, options: Options) -> Numbers:
         """For the processor, which has opened the pages already. A subclass's own `preprocess` gets upright images."""
-        ours = DIVEdocImageProcessor
-        if type(self).preprocess is ours.preprocess and type(self).__call__ is ours.__call__:
+        if not self.is_customised:
             return _draw(pages, settings, options.return_tensors, options.dtype, options.device)
         images = [page.decode().to_image() if page else Image.new("RGB", settings.size) for page in pages]
         output = {name: value for name in ("dtype", "device") if (value := getattr(options, name)) is not None}

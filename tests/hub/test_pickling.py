@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, assert_same, draw_page, run_python
 from torch.utils.data import DataLoader
-from transformers import AutoProcessor
+from transformers import AutoProcessor, BatchFeature
 
 from divedoc import DIVEdocProcessor
 
@@ -63,3 +63,19 @@ def test_remote_code_unpickles_where_the_repo_was_never_loaded(tmp_path):
     """
     run_python(code, cwd=tmp_path, HF_MODULES_CACHE=tmp_path / "empty")
     assert_same(pickle.loads((tmp_path / "out").read_bytes()), collate(ROWS))
+
+
+@pytest.mark.parametrize("read_in_worker", [False, True])
+def test_only_bytes_leave_a_worker_unless_it_reads_them(p, read_in_worker):
+    collate = p.collator(dtype="bfloat16", max_pages=2, image_mean=0.3)
+
+    def in_worker(rows):
+        batch = collate(rows)
+        if read_in_worker:
+            batch["pixel_values"].neg_()
+        return batch, len(pickle.dumps(batch))
+
+    ((batch, size),) = DataLoader(ROWS, 4, collate_fn=in_worker, num_workers=1, multiprocessing_context="fork")
+    expected = collate(ROWS).pixel_values
+    assert type(batch) is BatchFeature and batch.pixel_values.equal(-expected if read_in_worker else expected)
+    assert (size > expected.nbytes) == read_in_worker

@@ -20,7 +20,7 @@ from divedoc.tokens import segments
 
 LOAD_AND_SAVE = """
     import sys, warnings
-    sys.modules.update(dict.fromkeys(["divedoc", "numba", "llvmlite", "pypdfium2"]))
+    sys.modules.update(dict.fromkeys(["divedoc", "numba", "llvmlite", "pypdfium2", "kornia_rs"]))
     from transformers import AutoImageProcessor, AutoProcessor
     assert AutoImageProcessor.from_pretrained(sys.argv[1], trust_remote_code=True).size["height"] == 80
     processor = AutoProcessor.from_pretrained(sys.argv[1], trust_remote_code=True)

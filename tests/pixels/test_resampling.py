@@ -3,7 +3,6 @@
 import hashlib
 import json
 import multiprocessing
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,10 +14,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from divedoc import DIVEdocImageProcessor
+from divedoc.files import write_files
 from divedoc.hub.digests import REFERENCE_DIGESTS, REFERENCE_SETTINGS
 from divedoc.hub.fingerprints import pixel_digests
-from divedoc.pages import bitmap
+from divedoc.pages import memory
+from divedoc.pages.bitmap import Bitmap
 from divedoc.pixels import strips, tiles
+from divedoc.pixels.plan import plan_page
+from divedoc.pixels.values import bits, value_table
+from divedoc.settings import Settings
 
 
 def obvious(image, width, height, resample):
@@ -81,7 +85,7 @@ def test_kernels_equal_pillow_on_noise(short, ratio, tall, canvas, tint, resampl
         image.putpixel((size[0] - 1, size[1] - 1), (0, 0, 255))
     encode = DIVEdocImageProcessor(size=canvas, resample=resample)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tiles, "TILE_PIXELS", tile)
+        patch.setattr(tiles, "BAND_ROWS", 7 if tile == 3000 else 256)
         fast = encode(image, dtype="uint8")["pixel_values"][0]
         patch.setattr("divedoc.pixels.canvas.numba_back_end", lambda: None)
         patch.setattr(strips, "STRIP_PIXELS", tile)
@@ -135,28 +139,69 @@ def test_survives_fork():
         assert pool.apply_async(checksum).get(timeout=60) == expected
 
 
-def test_compiled_code_is_cached_and_needs_no_cache(tmp_path):
-    shutil.copy(ROOT / "src/divedoc/pixels/kernels.py", tmp_path)
-    code = "import kernels as k; print(sum(k.across.stats.cache_hits.values()), len(k.across.signatures))"
-    blocked = tmp_path / "__pycache__"
+def test_compiled_code_is_cached_survives_a_damaged_cache_and_needs_none(tmp_path):
+    for name in "compiling.py", "vectors.py", "weights.py":
+        write_files(tmp_path / "copied", {name: (ROOT / "src/divedoc/pixels" / name).read_bytes()})
+    code = "from copied.weights import weigh; print(sum(weigh.stats.cache_hits.values()), len(weigh.signatures))"
+    blocked = tmp_path / "copied/__pycache__"
     blocked.touch()  # A file in the way stops root too, which permissions do not.
     nowhere = {"NUMBA_CACHE_DIR": blocked, "XDG_CACHE_HOME": blocked, "HOME": blocked}
     assert run_python(code, cwd=tmp_path, **nowhere).stdout.split() == ["0", "1"]
     blocked.unlink()
-    assert [run_python(code, cwd=tmp_path).stdout.split()[0] for _ in range(2)] == ["0", "1"]
-    for index, path in enumerate(sorted(blocked.glob("*.nbi"))[::2] + sorted(blocked.glob("*.nbc"))):
-        path.write_bytes(path.read_bytes()[: index % 2 * 99])
-    assert [run_python(code, cwd=tmp_path).stdout.split()[0] for _ in range(2)] == ["0", "1"]
+    run_python(code, cwd=tmp_path)
+    for pattern, length in ("*.nbi", 0), ("*.nbc", 99):
+        for path in blocked.glob(pattern):
+            path.write_bytes(path.read_bytes()[:length])
+        assert [run_python(code, cwd=tmp_path).stdout.split()[0] for _ in range(2)] == ["0", "1"]
 
 
-@pytest.mark.parametrize("mode", ["L", "RGB"])
-@pytest.mark.parametrize("replacement", [None, lambda *_: None], ids=["gone", "idle"])
-def test_pillow_s_private_paste_has_a_public_stand_in(p, mode, replacement, either_path, monkeypatch):
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB"])
+def test_pillow_s_private_structure_has_a_public_stand_in(p, mode, monkeypatch):
     image = Image.fromarray(noise(131, 217)).convert(mode)
-    assert bitmap._can_paste_in_place()
-    monkeypatch.setattr(bitmap, "_paste_in_place", replacement)
-    monkeypatch.setattr(bitmap, "_can_paste_in_place", bitmap._can_paste_in_place.__wrapped__)
-    np.testing.assert_array_equal(pixels(p, image, dtype="uint8")[0], obvious(image, 64, 64, 2))
+    assert memory._row_table_offset()
+    in_place = pixels(p, image, dtype="uint8")[0]
+    monkeypatch.setattr(Image.Image, "getim", None)
+    monkeypatch.setattr(memory, "_row_table_offset", memory._row_table_offset.__wrapped__)
+    for result in in_place, pixels(p, image, dtype="uint8")[0]:
+        np.testing.assert_array_equal(result, obvious(image, 64, 64, 2))
+
+
+STORED = {
+    "image": Image.fromarray,
+    "grey above": lambda values: Image.fromarray(
+        np.where(np.arange(len(values))[:, None, None] < 70, values[..., :1], values)
+    ),
+    "palette": lambda values: Image.fromarray(values).quantize(),
+    "packed": lambda values: values,
+    "planar": lambda values: values.transpose(2, 0, 1).copy().transpose(1, 2, 0),
+    "one of three": lambda values: values[..., :1],
+    "three of four": lambda values: np.dstack([values, values])[::-1, :, 1:4],
+}
+
+
+@settings(max_examples=150)
+@given(
+    size=st.tuples(st.integers(5, 300), st.integers(5, 300)),
+    kind=st.sampled_from(list(STORED)),
+    transpose=st.sampled_from([None, *Image.Transpose]),
+    edge=st.integers(1, 300),
+    options=st.sampled_from([{}, {"layout": "stretch"}, {"do_resize": False}, {"image_std": [0.2, 0.3, 0.4]}]),
+    dtype=st.sampled_from([torch.float32, torch.float16, torch.uint8]),
+)
+def test_the_kernel_reads_any_memory_at_any_turn(size, kind, transpose, edge, options, dtype):
+    bitmap, chosen = Bitmap(STORED[kind](noise(*size)), transpose), Settings.parse({"size": (edge, 130), **options})
+    plan, table = plan_page(bitmap.size, chosen), bits(value_table(chosen, dtype))
+    fast, plain = np.zeros((2, 2, 3, 130, edge), table.dtype)
+    tiles.run(bitmap, plan, table, list(fast), 2)
+    strips.run(bitmap, plan, table, list(plain), 2)
+    np.testing.assert_array_equal(fast, plain)
+
+
+def test_an_output_s_memory_is_used_again_only_once_nothing_holds_it():
+    encode, black, white = DIVEdocImageProcessor(size=600), Image.new("L", (9, 9)), Image.new("L", (9, 9), 255)
+    corner = encode(white, return_tensors="pt").pixel_values[0, 0].numpy()[:2, :2]
+    address = encode(black, return_tensors="pt").pixel_values.data_ptr()
+    assert encode(black, return_tensors="pt").pixel_values.data_ptr() == address and (corner == 1).all()
 
 
 def test_a_numba_that_cannot_be_used_is_reported_once(tmp_path):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from transformers import BatchFeature, ProcessorMixin
 
 from ..errors import BadValue, each_row
@@ -23,6 +25,7 @@ from ..tokens.words import LabelNames, TaggedWords, Tagger
 from .batch import Transform, make_batch
 from .call import Call
 from .columns import Cells, ColumnMap, DatasetRow, parse_column_map
+from .compact import can_defer, deferred
 from .content import ContentKind, load_content
 from .example import Example
 from .rows import QuestionRows
@@ -95,9 +98,10 @@ class Collator(Portable):
         tagged = [isinstance(example.text, TaggedWords) for example in examples]
         if any(tagged) and not all(tagged):
             raise ValueError(f"row {tagged.index(not tagged[0])} mixes tagged words with questions; batch them apart")
+        defers = can_defer(call) and not tagged[0]
         batch = make_batch(
             examples,
-            call,
+            replace(call, options=replace(call.options, dtype=torch.uint8)) if defers else call,
             labels=self.training,
             extras={kind.mask_name: False for kind in self.kinds},
             max_pages=self.max_pages,
@@ -107,7 +111,7 @@ class Collator(Portable):
         if self.return_positions:
             batch["page_positions"] = as_kind(_page_positions(batch, call.form), call.options)
         self._choose_columns(batch, rows)
-        return batch
+        return deferred(batch, call) if defers else batch
 
     def windows(self, columns: Mapping[str, Sequence[Any]], *, stride: int = 0) -> dict[str, list[Any]]:
         """For `datasets.map(batched=True)`: a row for each window of `max_length` tokens, overlapping by `stride`.

@@ -16,7 +16,7 @@ Transpose = Image.Transpose
 SWAPS_AXES = {Transpose.TRANSPOSE, Transpose.ROTATE_270, Transpose.TRANSVERSE, Transpose.ROTATE_90}
 MIRRORS_STORED_X = {Transpose.FLIP_LEFT_RIGHT, Transpose.ROTATE_180, Transpose.TRANSVERSE, Transpose.ROTATE_90}
 MIRRORS_STORED_Y = {Transpose.FLIP_TOP_BOTTOM, Transpose.ROTATE_180, Transpose.TRANSVERSE, Transpose.ROTATE_270}
-PLAIN_MODES = ("1", "L", "P", "RGB")
+PLAIN_MODES = ("1", "L", "P", "RGB", "RGBX")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ class Bitmap:
         if self.pixels.mode in ("L", "RGB"):
             return self.pixels
         palette = self.pixels.getpalette() or []
-        return self.pixels.convert("L" if palette[0::3] == palette[1::3] == palette[2::3] else "RGB")
+        return self.pixels.convert(
+            "L" if self.pixels.mode != "RGBX" and palette[0::3] == palette[1::3] == palette[2::3] else "RGB"
+        )
 
     def memory(self) -> Memory:
         return array_memory(self.pixels) if isinstance(self.pixels, np.ndarray) else image_memory(self.pixels)

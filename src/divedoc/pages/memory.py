@@ -35,15 +35,15 @@ def array_memory(array: np.ndarray) -> Memory:
 
 
 def image_memory(image: Image.Image) -> Memory:
-    """Of a loaded image in one of the modes 1, L, P and RGB."""
+    """Of a loaded image in one of the modes 1, L, P, RGB and RGBX."""
     offset = _row_table_offset()
     if offset is None:  # By the public way, at the cost of a copy.
         pixels = np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
         return array_memory(pixels.reshape(image.height, image.width, -1))
     core = image.im
     table = ctypes.c_void_p.from_address(_structure(image) + offset).value or 0
-    rows = np.frombuffer((ctypes.c_int64 * image.height).from_address(table), np.int64).copy()
-    if image.mode == "RGB":
+    rows = np.frombuffer(bytearray(ctypes.string_at(table, 8 * image.height)), np.int64)
+    if image.mode in ("RGB", "RGBX"):
         return Memory(rows, image.width, 4, 1, 3, None, core)
     palette = None if image.mode == "L" else _palette(image)
     channels = 1 if palette is None or (palette == palette[0]).all() else 3

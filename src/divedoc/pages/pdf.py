@@ -7,6 +7,10 @@ import math
 import os
 import re
 from contextlib import closing
+from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from ..errors import BadValue
 from ..limits import check_aspect_ratio, check_file_pages
@@ -41,8 +45,16 @@ class Pdf:
             check_fonts(page)
             # At this scale the plan's first resize has nothing to do. The hair less keeps PDFium's ceil() on it.
             scale = min(min(self.canvas) / min(width, height), math.sqrt(math.prod(self.size) / (width * height)))
-            with closing(page.render(scale=scale * (1 - 1e-9), rev_byteorder=True)) as bitmap:
-                return Bitmap(bitmap.to_numpy())  # The memory is Python's, and outlives PDFium's handle on it.
+            options = {"rev_byteorder": True, "prefer_bgrx": True, "bitmap_maker": _new_bitmap}  # 4 bytes are quicker.
+            with closing(page.render(scale=scale * (1 - 1e-9), **options)) as bitmap:
+                size = bitmap.width, bitmap.height
+                return Bitmap(Image.frombuffer("RGBX", size, bitmap.buffer, "raw", "RGBX", 0, 1))
+
+
+def _new_bitmap(width: int, height: int, **options: Any) -> Handle:
+    """In NumPy's memory, which outlives PDFium's handle on it, and comes in huge pages that are quick to touch."""
+    memory = np.ctypeslib.as_ctypes(np.empty(4 * width * height, np.uint8))
+    return library()[0].PdfBitmap.new_native(width, height, **options, buffer=memory)
 
 
 def _without_junk(file: File) -> File:

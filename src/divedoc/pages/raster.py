@@ -80,7 +80,7 @@ class Raster:
                     raise
             return read_image(open_image(io.BytesIO(mended)), orient=self.orient)
         described = Image.frombuffer(
-            "L", image.size, pixels.data, "raw", "L", 0, 1
+            "L", image.size, pixels, "raw", "L", 0, 1
         )  # Asked for its EXIF data, the image itself would decode.
         described.info = image.info
         transpose = pending_transpose(described) if self.orient else None

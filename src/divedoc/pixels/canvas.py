@@ -19,10 +19,10 @@ from ..pages.bitmap import Bitmap
 from ..pages.documents import Page
 from ..settings import Settings
 from ..threads import for_each
-from .allocation import allocate
+from .allocation import CPU, allocate
 from .plan import FILTER_RADII, Plan, Reduce, plan_page
 from .strips import run as run_with_pillow
-from .values import bits, finish, to_channels_last, value_table
+from .values import bits, to_channels_last, value_table
 
 THREAD_PIXELS = 250_000  # Less than this is done before a second thread has started.
 
@@ -62,6 +62,27 @@ def draw(
     if canvases.batch is not None and (not remote or len(set(canvases.scales)) == 1):
         return deliver(canvases.batch, canvases.scales[0])
     return [deliver(canvases.tensors[slot], scale) for slot, scale in enumerate(canvases.scales)]
+
+
+def finish(pixels: torch.Tensor, settings: Settings, dtype: torch.dtype) -> torch.Tensor:
+    """Look uint8 pages up in the table, on their own device. No arithmetic runs there, so none can round otherwise."""
+    axis = -3 if settings.data_format == "channels_first" else -1
+    if pixels.dtype != torch.uint8 or pixels.ndim < 3 or pixels.shape[axis] != 3:
+        raise ValueError(
+            f"expected the {settings.data_format} pixel_values of a call with dtype='uint8', "
+            f"not {pixels.dtype} of shape {tuple(pixels.shape)}"
+        )
+    table, planar = value_table(settings, dtype).to(pixels.device), pixels.movedim(axis, -3)
+    result, size = allocate(planar.shape, dtype, pixels.device), (planar.shape[-1], planar.shape[-2])
+    plan = Plan(size, rotate=False, steps=(), size=size, corner=(0, 0), canvas=size)
+    for page in np.ndindex(*planar.shape[:-3]):
+        if pixels.device == CPU:
+            bitmap = Bitmap(planar[page].numpy().transpose(1, 2, 0))
+            _back_end(plan)(bitmap, plan, bits(table), [bits(result[page])], torch.get_num_threads())
+        else:
+            for values, plane, target in zip(table, planar[page], result[page], strict=True):
+                target.copy_(values.index_select(0, plane.flatten().int()).view(plane.shape))
+    return result if axis == -3 else to_channels_last(result)
 
 
 class Canvases:

@@ -44,7 +44,8 @@ def _record(fields: str) -> np.dtype:
 # The page as it is stored. With `swap`, its rows are the upright page's columns. `palette` has a table per channel.
 SOURCE = _record("width step channel_step channels palette swap mirror")
 # A step's output: `wrap + 1` rows of a ring, of which the first holds row `top`, and which is filled up to row `done`.
-STAGE = _record("kind width height ring pitch wrap top bottom done firsts weights taps across down")
+# Each channel has a first stage of its own, in `readers`, which may hold the rows from `read_from` on already.
+STAGE = _record("kind width height ring pitch wrap top bottom done firsts weights taps across down read_from standing")
 # Where the page lies on the canvas, and a table of 256 values of `size` bytes for each channel.
 # Where `scale` gives the very same values, which is quicker, `line` has its two numbers.
 CANVAS = _record("width height left top table size tables_alike line")
@@ -53,23 +54,30 @@ Record = Any  # one of the above, with its fields as attributes
 
 
 @step
-def _read_span(source: Record, row: int, start: int, count: int, channel: int, target: int) -> int:
-    """Write one channel of some pixels of a stored row. Returns 1 where channel 0 shows that they are not grey."""
-    tinted, pitch, index = 0, source.step, channel
-    if source.channel_step != 1 or source.channels == 1:  # The channels lie apart.
-        row, index = row + channel * source.channel_step * (source.channels > 1), 0
-    whole = count - count % LANES
-    for x in range(0, whole, LANES):
-        stored = source.width - LANES - start - x if source.mirror else start + x
-        tinted |= gather(row + stored * pitch, pitch, index, source.mirror, target + x)
-    for x in range(whole, count):
-        pixel = row + (source.width - 1 - start - x if source.mirror else start + x) * pitch
-        poke(target + x, peek(pixel + index))
-        if pitch > 1:
-            tinted |= (peek(pixel) != peek(pixel + 1)) | (peek(pixel) != peek(pixel + 2))
-    if source.palette:
-        for x in range(0, count, LANES):
-            look_up(target + x, source.palette + 256 * channel, 1, target + x)
+def _read_spans(
+    source: Record, rows: np.ndarray, start: int, count: int, channel: int, target: int, pitch: int, ahead: int
+) -> int:
+    """Write one channel of the same pixels of some stored rows. Returns 1 where channel 0 shows them not to be grey."""
+    tinted, step, mirror, palette = 0, source.step, source.mirror, source.palette
+    is_planar = source.channel_step != 1 or source.channels == 1
+    plane, index = (channel * source.channel_step * (source.channels > 1), 0) if is_planar else (0, channel)
+    first = plane + (source.width - 1 - start if mirror else start) * step
+    stride = -step if mirror else step
+    lowest = stride * (LANES - 1) * mirror  # from a vector's first pixel to its first byte
+    for y in range(len(rows)):
+        row, written = rows[y] + first, target + y * pitch
+        for offset in range(0, (LANES + BLOCK) * step if ahead else 0, LANES):  # No processor foresees such jumps.
+            prefetch(rows[min(y + ahead, len(rows) - 1)] + first + lowest + offset)
+        for next_x in range(0, count if count >= LANES else 0, LANES):
+            x = min(next_x, count - LANES)  # The last vector overlaps the one before it.
+            tinted |= gather(row + x * stride + lowest, step, index, mirror, written + x)
+        for x in range(count if count < LANES else 0):
+            pixel = row + x * stride
+            poke(written + x, peek(pixel + index))
+            if step > 1:
+                tinted |= (peek(pixel) != peek(pixel + 1)) | (peek(pixel) != peek(pixel + 2))
+        for x in range(0, count if palette else 0, LANES):
+            look_up(written + x, palette + 256 * channel, 1, written + x)
     return tinted
 
 
@@ -79,19 +87,19 @@ def _row(stage: Record, y: int) -> int:
 
 
 @inlined
-def _read(source: Record, rows: np.ndarray, stage: Record, count: int, channel: int, columns: int) -> int:
-    tinted, y = 0, stage.done
-    if source.swap:
-        first = (source.width - y - count if source.mirror else y) * source.step
-        for left in range(0, stage.width, BLOCK):
-            for x in range(left, min(left + BLOCK, stage.width)):
-                for offset in range(0, (count + BLOCK) * source.step, LANES):  # No processor foresees such jumps.
-                    prefetch(rows[min(x + BLOCK, stage.width - 1)] + first + offset)
-                tinted |= _read_span(source, rows[x], y, count, channel, columns + (x - left) * LANES)
-            lay_down(columns, _row(stage, y) + left, stage.pitch)
+def _read(
+    source: Record, rows: np.ndarray, stage: Record, y: int, count: int, channel: int, ahead: int, work: int
+) -> int:
+    """A turned page's rows come stood on end, and stay so if that is how the next stage wants them."""
+    target = _row(stage, y)
+    if source.swap:  # A whole vector is quicker than part of one.
+        spans, start, length, pitch = rows, y, min(LANES, stage.height - y), LANES
     else:
-        for index in range(y, y + count):
-            tinted |= _read_span(source, rows[index], int64(0), stage.width, channel, _row(stage, index))
+        spans, start, length, pitch, ahead = rows[y : y + count], 0, stage.width, stage.pitch, 0
+    lies_down = source.swap and not stage.standing
+    tinted = _read_spans(source, spans, start, length, channel, work if lies_down else target, pitch, ahead)
+    for left in range(0, stage.width if lies_down else 0, BLOCK):
+        lay_down(work + left * LANES, target + left, stage.pitch)
     return tinted
 
 
@@ -100,6 +108,8 @@ def _across(before: Record, stage: Record, firsts: np.ndarray, columns: int) -> 
     """LANES rows are stood on end, so that a vector holds one column of them, and the pass runs as a vertical one."""
     source, target, taps = _row(before, stage.done), _row(stage, stage.done), stage.taps
     blended, standing, stood = columns, columns + BLOCK * LANES, 0
+    if before.standing:
+        standing, stood = source, before.width
     for left in range(0, stage.width, BLOCK):
         right = min(left + BLOCK, stage.width)
         while stood < firsts[stage.firsts + right - 1] + taps:
@@ -154,8 +164,19 @@ def _needed(stage: Record, firsts: np.ndarray, top: int, bottom: int, before: Re
 
 
 @inlined
-def _resize(source: Record, rows: np.ndarray, stages: np.ndarray, firsts: np.ndarray, channel: int, work: int) -> int:
-    """Fill the last stage. Each takes a turn as soon as it has its input, so the rings never overflow."""
+def _resize(
+    source: Record,
+    rows: np.ndarray,
+    readers: np.ndarray,
+    stages: np.ndarray,
+    firsts: np.ndarray,
+    channel: int,
+    work: int,
+) -> int:
+    """Fill the last stage. Each takes a turn as soon as it has its input, so the rings never overflow.
+
+    Once channel 0 meets colour, the other two are read along with it while the page is in the cache, if there is room.
+    """
     for stage in stages:
         stage.done = stage.top
     tinted, index, last = 0, 0, len(stages) - 1
@@ -166,7 +187,14 @@ def _resize(source: Record, rows: np.ndarray, stages: np.ndarray, firsts: np.nda
             index -= 1
             continue
         if stage.kind == READ:
-            tinted |= _read(source, rows, stage, count, channel, work)
+            for other in range(channel, 3):
+                reader = readers[other]
+                if stage.done < reader.read_from or other > channel:
+                    tinted |= _read(source, rows, reader, stage.done, count, other, BLOCK * (other == channel), work)
+                if other > channel:
+                    reader.read_from = min(reader.read_from, stage.done)
+                if channel or not tinted or readers[1].ring == readers[2].ring:
+                    break
         elif stage.kind == PASS_ACROSS:
             _across(before, stage, firsts, work)
         elif stage.kind == PASS_DOWN:
@@ -221,6 +249,7 @@ def _copy(source: int, target: int, length: int) -> None:
         from_dtype(SOURCE)[::1],
         int64[::1],
         from_dtype(STAGE)[::1],
+        from_dtype(STAGE)[::1],
         int64[::1],
         from_dtype(CANVAS)[::1],
         int64[::1],
@@ -232,6 +261,7 @@ def _copy(source: int, target: int, length: int) -> None:
 def draw_band(
     sources: np.ndarray,
     rows: np.ndarray,
+    readers: np.ndarray,
     stages: np.ndarray,
     firsts: np.ndarray,
     canvases: np.ndarray,
@@ -247,8 +277,11 @@ def draw_band(
     for index in range(len(stages) - 1 if on_page else 0, 0, -1):
         stage, before = stages[index], stages[index - 1]
         before.top, before.bottom = _needed(stage, firsts, stage.top, stage.bottom, before)
+    for reader in readers:
+        reader.top, reader.bottom, reader.read_from = stages[0].top, stages[0].bottom, stages[0].bottom
     for channel in range(3):
-        tinted = _resize(source, rows, stages, firsts, channel, work) if on_page else 0
+        stages[0].ring, stages[0].wrap = readers[channel].ring, readers[channel].wrap
+        tinted = _resize(source, rows, readers, stages, firsts, channel, work) if on_page else 0
         is_grey = not on_page or (channel == 0 and not tinted and (source.channels == 1 or source.step > 1))
         _paint(page, canvas, targets, top, bottom, channel, 3 if is_grey else channel + 1, work)
         if is_grey:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,9 +18,10 @@ from .plan import ACROSS, FILTER_RADII, Plan, Reduce, Step
 from .vectors import LANES, REPEATED
 from .weights import count_taps, weigh
 
-BAND_ROWS = 256  # Fewer would recompute more where bands meet, and more would leave threads waiting at the end.
+BAND_ROWS = 176  # Fewer would recompute more where bands meet, and more would leave threads waiting at the end.
 MOST_COLUMNS = 1_000_000  # in all threads' rings together; each takes some 500 bytes
-KEPT_SCRATCH = 8 * 2**20
+MOST_READ_AHEAD = 4 * 2**20  # bytes, for one channel of one band
+KEPT_SCRATCH = 12 * 2**20
 
 _thread = threading.local()
 
@@ -37,15 +39,17 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     threads = min(threads, math.ceil(MOST_COLUMNS / widest))
     bands = _bands(plan, threads)
     stages, firsts, weights = _stages(bitmap.size, plan.steps)
-    work = _place_rings(stages, plan, max(bottom - top for top, bottom in bands))
+    stages["standing"][0] = bitmap.transpose in SWAPS_AXES and PASS_ACROSS in stages["kind"][1:2]
+    band_rows = bands[0][1] - bands[0][0]
+    readers, work = _readers(stages, _place_rings(stages, plan, band_rows), band_rows, memory)
 
     def worker(drawn: Iterator[tuple[int, int]]) -> None:
         scratch = _scratch(work + (widest + 4 * LANES) * LANES)
         start = scratch.ctypes.data + -scratch.ctypes.data % LANES
-        own = stages.copy()
+        own = np.concatenate([readers, stages])
         own["ring"] += start
         for top, bottom in drawn:
-            draw_band(source, rows, own, firsts, canvas, targets, top, bottom, start + work)
+            draw_band(source, rows, own[:3], own[3:], firsts, canvas, targets, top, bottom, start + work)
 
     share(bands, worker, threads)
     del weights, memory, line  # The kernel knew them only by their addresses.
@@ -120,6 +124,21 @@ def _place_rings(stages: np.ndarray, plan: Plan, band_rows: int) -> int:
         stage["ring"], stage["pitch"], stage["wrap"] = end + start, pitch, rows - 1
         end += rows * pitch
     return end
+
+
+def _readers(stages: np.ndarray, end: int, band_rows: int, memory: Memory) -> tuple[np.ndarray, int]:
+    """The first stage for each channel. Where they can be, the later two are given room for all of a band's rows."""
+    readers, rows = stages[[0, 0, 0]], band_rows
+    for before, stage in reversed(list(pairwise(stages))):
+        if stage["kind"] != PASS_ACROSS:
+            rows = (
+                math.ceil((rows + 1) * before["height"] / stage["height"]) + int(max(stage["taps"], stage["down"])) + 2
+            )
+    size = (rows + 2 * LANES) * int(readers["pitch"][0])
+    if len(stages) == 1 or memory.step == 1 or size > MOST_READ_AHEAD:
+        return readers, end
+    readers["ring"][1:], readers["wrap"][1:] = (end, end + size), -1
+    return readers, end + 2 * size
 
 
 def _scratch(size: int) -> np.ndarray:

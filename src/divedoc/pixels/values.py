@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -10,12 +11,10 @@ import torch
 from ..errors import shown
 from ..settings import Settings
 from ..tensors import DType
-from ..threads import for_each, spans
 from .allocation import CPU, allocate
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-LOOKUP_PIXELS = 65_536  # NumPy widens each to an 8-byte index; this many stay in the cache.
 
 
 def parse_dtype(dtype: DType) -> torch.dtype:
@@ -26,6 +25,7 @@ def parse_dtype(dtype: DType) -> torch.dtype:
     return DTYPES[name]
 
 
+@lru_cache(maxsize=8)
 def value_table(settings: Settings, dtype: torch.dtype) -> torch.Tensor:
     """What each byte becomes in each channel, (3, 256), with the roundings of the training pipeline."""
     values = np.tile(np.arange(256, dtype=np.float64), (3, 1))
@@ -35,31 +35,6 @@ def value_table(settings: Settings, dtype: torch.dtype) -> torch.Tensor:
             mean, deviation = np.array([settings.image_mean, settings.image_std], np.float32)[:, :, None]
             values = (values - mean) / deviation
     return torch.from_numpy(values).to(dtype)
-
-
-def finish(pixels: torch.Tensor, settings: Settings, dtype: torch.dtype) -> torch.Tensor:
-    """Look uint8 pages up in the table, on their own device. No arithmetic runs there, so none can round otherwise."""
-    axis = -3 if settings.data_format == "channels_first" else -1
-    if pixels.dtype != torch.uint8 or pixels.ndim < 3 or pixels.shape[axis] != 3:
-        raise ValueError(
-            f"expected the {settings.data_format} pixel_values of a call with dtype='uint8', "
-            f"not {pixels.dtype} of shape {tuple(pixels.shape)}"
-        )
-    table, result = value_table(settings, dtype).to(pixels.device), allocate(pixels.shape, dtype, pixels.device)
-
-    def look_up(place: tuple[int, ...]) -> None:
-        page, channel = place[:-1], place[-1]
-        plane, target = pixels[page].select(axis, channel), result[page].select(axis, channel)
-        if pixels.device != CPU:
-            target.copy_(table[channel].index_select(0, plane.flatten().int()).view(plane.shape))
-            return
-        values, source, target_bits = bits(table)[channel], plane.numpy(), bits(target)
-        for top, bottom in spans(len(source), LOOKUP_PIXELS // source.shape[1]):
-            values.take(source[top:bottom], mode="wrap", out=target_bits[top:bottom])
-
-    threads = torch.get_num_threads() if pixels.device == CPU else 1
-    for_each(np.ndindex(*pixels.shape[:-3], 3), look_up, threads)
-    return result
 
 
 def bits(tensor: torch.Tensor) -> np.ndarray:
@@ -77,6 +52,8 @@ def stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
 
 
 def to_channels_last(pixels: torch.Tensor) -> torch.Tensor:
+    if pixels.device != CPU:
+        return pixels.movedim(-3, -1).contiguous()
     result = allocate(pixels.movedim(-3, -1).shape, pixels.dtype)
     for channel in range(3):
         bits(result)[..., channel] = bits(pixels)[..., channel, :, :]

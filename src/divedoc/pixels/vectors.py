@@ -4,6 +4,7 @@ A vector is LANES pixels of one channel. LLVM splits it into whatever registers 
 """
 
 import functools
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 
@@ -120,11 +121,12 @@ def blend(
         weight = code.spread(code.load(INT, code.at(weights, 4, tap)))
         return code.ir.mul(code.ring_row(ring, pitch, first, wrap, tap), weight)
 
-    value = code.ir.ashr(code.total(1 << (PRECISION - 1), taps, weighted), SUMS([PRECISION] * LANES))
-    for relation, limit in (("<", 0), (">", 255)):
-        value = code.ir.select(
-            code.ir.icmp_signed(relation, value, SUMS([limit] * LANES)), SUMS([limit] * LANES), value
-        )
+    # The result lies in each sum's upper half, and narrower numbers take fewer instructions.
+    halves = code.ir.bitcast(code.total(1 << (PRECISION - 1), taps, weighted), ir.VectorType(SHORT, 2 * LANES))
+    upper = code.pick(halves, halves, range(sys.byteorder == "little", 2 * LANES, 2))
+    value = code.ir.ashr(upper, upper.type([PRECISION - 16] * LANES))
+    for relation, limit in (("<", upper.type([0] * LANES)), (">", upper.type([255] * LANES))):
+        value = code.ir.select(code.ir.icmp_signed(relation, value, limit), limit, value)
     code.store(code.ir.trunc(value, PIXELS), target)
 
 
