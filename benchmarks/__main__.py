@@ -13,12 +13,14 @@ from .calls import draw_chart, headline, time_pages
 from .features import features
 from .gpu import gpu
 from .harness import Bench
+from .model import model
 from .processes import has_proc, memory, start_up
+from .tasks import tasks
 
 
 def main(
     parts: Annotated[
-        list[str] | None, typer.Argument(help="calls, start-up, memory, features, gpu. Default: all.")
+        list[str] | None, typer.Argument(help="calls, start-up, features, tasks, memory, model, gpu. Default: all.")
     ] = None,
     data: Annotated[
         Path | None, typer.Option(envvar="DIVEDOC_TEST_DATA", help="Real pages. Default: drawn ones.")
@@ -32,8 +34,8 @@ def main(
             draw_chart(pages, chart)
         return headline(bench, pages)
 
-    runners = {"calls": calls, "start-up": start_up, "features": features}
-    runners |= {"memory": memory} if has_proc() else {}
+    runners = {"calls": calls, "start-up": start_up, "features": features, "tasks": tasks}
+    runners |= {"memory": memory, "model": model} if has_proc() else {}
     runners |= {"gpu": gpu} if torch.cuda.is_available() else {}
     if unknown := set(parts or ()) - runners.keys():
         raise typer.BadParameter(f"{', '.join(unknown)} cannot run here; choose from {', '.join(runners)}")

@@ -82,10 +82,10 @@ def memory(bench: Bench) -> str:
         return float(run(MEMORY.format(before=before, load=load, setup=setup, work=work, figure=figure))[1])
 
     largest = {
-        "175 megapixels, a turned RGBA PNG": "exif = Image.Exif(); exif[274] = 6\n"
-        "page = saved(Image.new('RGBA', (13228, 13228), 'red'), 'PNG', exif=exif, compress_level=1)",
-        "175 megapixels at 100:1, tall, a PNG": "page = saved(Image.new('RGB', (1322, 132200), 'red'), 'PNG')",
-        "175 megapixels at 100:1, wide, an RGBA array": "page = numpy.full((1322, 132200, 4), (9, 9, 0, 9), 'uint8')",
+        "210 megapixels, a turned RGBA PNG": "exif = Image.Exif(); exif[274] = 6\n"
+        "page = saved(Image.new('RGBA', (14491, 14491), 'red'), 'PNG', exif=exif, compress_level=1)",
+        "210 megapixels at 100:1, tall, a PNG": "page = saved(Image.new('RGB', (1449, 144900), 'red'), 'PNG')",
+        "210 megapixels at 100:1, wide, an RGBA array": "page = numpy.full((1449, 144900, 4), (9, 9, 0, 9), 'uint8')",
     }
     loop = f"pages = [Image.open(file).convert('RGB') for file in {list(map(str, bench.files))!r}]\n"
     rows = [

@@ -116,6 +116,9 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
         monkeypatch.setattr(transformers.utils.hub, "TRANSFORMERS_CACHE", str(home / "hub"), raising=False)
         monkeypatch.setattr(transformers.utils.hub, "_hf_api", huggingface_hub.HfApi(), raising=False)
+        # Before version 1, the client keeps a session that was made offline, and so stays offline.
+        if cached := getattr(huggingface_hub.utils._http, "_get_session_from_cache", None):
+            monkeypatch.setattr(huggingface_hub.utils._http, "_get_session_from_cache", cached.__wrapped__)
 
         def only_loopback(host, *arguments, look_up=socket.getaddrinfo, **options):
             assert host == "127.0.0.1", f"a client that was not redirected asked for {host}"

@@ -30,7 +30,10 @@ def stretching():
 def stock(p):
     siglip = transformers.SiglipImageProcessor(size=SIGLIP["size"])
     siglip.image_seq_length = 4
-    return transformers.PaliGemmaProcessor(siglip, tiny().tokenizer)
+    tokenizer = tiny().tokenizer
+    if transformers.__version__.startswith("4."):  # which insists on this class
+        tokenizer = transformers.GemmaTokenizerFast(tokenizer_object=tokenizer.backend_tokenizer)
+    return transformers.PaliGemmaProcessor(siglip, tokenizer)
 
 
 @pytest.mark.parametrize("layout", ["as this version saves it", "flat", "nested", "from parts"])

@@ -185,7 +185,7 @@ STORED = {
     kind=st.sampled_from(list(STORED)),
     transpose=st.sampled_from([None, *Image.Transpose]),
     edge=st.integers(1, 300),
-    options=st.sampled_from([{}, {"layout": "stretch"}, {"do_resize": False}, {"image_std": [0.2, 0.3, 0.4]}]),
+    options=st.sampled_from([{}, {"layout": "stretch"}, {"do_align_long_axis": True}, {"image_std": [0.2, 0.3, 0.4]}]),
     dtype=st.sampled_from([torch.float32, torch.float16, torch.uint8]),
 )
 def test_the_kernel_reads_any_memory_at_any_turn(size, kind, transpose, edge, options, dtype):

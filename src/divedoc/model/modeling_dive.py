@@ -153,8 +153,13 @@ class DIVEdocPreTrainedModel(PreTrainedModel):
         """(pages, tokens, hidden size), which `generate` takes as `page_features`."""
         return self.multi_modal_projector(self.vision_tower(pixel_values))
 
+    def gradient_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None:
+        super().gradient_checkpointing_enable(*args, **kwargs)
+        self.enable_input_require_grads()  # or on transformers 4, adapters behind frozen inputs would never learn
+
     def enable_input_require_grads(self) -> None:
         """For checkpointing with frozen weights. The inherited hook lands on a layer of Swin that returns a tuple."""
+        self.disable_input_require_grads()
         patches = self.vision_tower.get_submodule("model.encoder_model.embeddings.patch_embeddings.projection")
         self._require_grads_hooks = [
             layer.register_forward_hook(_require_grad) for layer in (self.get_input_embeddings(), patches)

@@ -84,9 +84,10 @@ class PdfHandle:
 
     def _load(self, pdfium: ModuleType) -> Handle:
         document = pdfium.PdfDocument(self.file.content, password=self.password)
-        # Only this environment draws fields and signatures. `init_forms` skips it where a split file has lost its form.
-        config = pdfium.raw.FPDF_FORMFILLINFO(version=2)
-        document.formenv = pdfium.PdfFormEnv(pdfium.raw.FPDFDOC_InitFormFillEnvironment(document, config), config)
+        # Only `init_forms` gets fields and signatures drawn, and it would skip a split file that has lost its form.
+        document.get_formtype = lambda: pdfium.raw.FORMTYPE_ACRO_FORM
+        document.init_forms()
+        del document.get_formtype
         return document
 
 

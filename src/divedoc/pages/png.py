@@ -72,15 +72,29 @@ def decode_plain(content: bytes, header: Image.Image) -> np.ndarray | None:
         return None
 
 
+def check_pixel_chunks(content: bytes) -> None:
+    """Pillow skips their checksums, and would read a damaged page without a word."""
+    chunks = [chunk for kind, chunk in png_chunks(content) if kind == b"IDAT"]
+    if all(map(_is_intact, chunks)):
+        return
+    stream, packed = zlib.decompressobj(), b"".join(chunk[8 : 8 + int.from_bytes(chunk[:4], "big")] for chunk in chunks)
+    while not stream.eof and stream.decompress(packed, 2**24):  # It raises where its own checksum is wrong too.
+        packed = stream.unconsumed_tail
+    if not stream.eof:
+        raise SyntaxError("its pixel data does not match its checksum")
+
+
+def _is_intact(chunk: memoryview) -> bool:
+    return zlib.crc32(chunk[4:-4]).to_bytes(4, "big") == chunk[-4:]
+
+
 def without_stream_checksum(content: bytes, header: Image.Image) -> bytes | None:
     """The file with its pixels packed anew, if each of its chunks is intact.
 
     kornia-rs then passes over a wrong checksum within the chunks, or junk after the last row. Pillow does not.
     """
     chunks = list(png_chunks(content))
-    if header.mode not in FAST_MODES or any(
-        zlib.crc32(chunk[4:-4]).to_bytes(4, "big") != chunk[-4:] for _, chunk in chunks
-    ):
+    if header.mode not in FAST_MODES or not all(_is_intact(chunk) for _, chunk in chunks):
         return None
     length = header.height * (1 + header.width * len(header.mode))
     packed = b"".join(chunk[8:-4] for kind, chunk in chunks if kind == b"IDAT")

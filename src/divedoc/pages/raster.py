@@ -20,7 +20,14 @@ from .bitmap import SWAPS_AXES, Bitmap
 from .compression import check_compression
 from .jpeg import without_end_mark
 from .orientation import ORIENTATIONS, pending_transpose, tiff_tags, undoing_transpose
-from .png import PNG_SIGNATURE, decode_plain, png_size, without_bulky_metadata, without_stream_checksum
+from .png import (
+    PNG_SIGNATURE,
+    check_pixel_chunks,
+    decode_plain,
+    png_size,
+    without_bulky_metadata,
+    without_stream_checksum,
+)
 from .resolution import square_size
 from .sources import File
 from .upright import normalise
@@ -73,6 +80,8 @@ class Raster:
             image = open_image(io.BytesIO(content))
         size, pixels = square_size(image), decode_plain(content, image)
         if pixels is None:
+            with readable():
+                check_pixel_chunks(content)
             try:
                 return read_image(image, orient=self.orient)
             except BadValue:
