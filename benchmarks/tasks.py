@@ -46,7 +46,7 @@ def cases(toy: Path, rows: Path, n: int) -> dict[str, Callable[[], Any]]:
     regions = [{"mask": [(9 * k, 9), (9 * k + 300, 200), (9 * k, 400)], "label": "total"} for k in range(10 * n)]
     text = processor.encode_regions(regions, page.size, codec)
     found, masks = processor.decode_regions(text, page.size), processor.decode_masks(text, page.size, codec)
-    shapes = [
+    shapes: list[dict[str, Any]] = [
         {"question": "Who?", "answers": "['Me', 'I']"},
         {"instruction": "Who?", "input": "", "output": "Me"},
         {"texts": [{"user": "Who?", "assistant": "Me"}]},

@@ -48,7 +48,7 @@ def write_samples(folder: Path, rows: list[dict[str, Any]]) -> None:
 
 def main(
     out: Annotated[Path, typer.Argument(help="Where to save the model and its processor.")],
-    steps: int = 1200,
+    steps: int = 2000,
     least: Annotated[float, typer.Option(help="Fail below this share of right answers.")] = 0.95,
 ) -> None:
     processor = embedded_processor(size=64, image_seq_length=16)
@@ -56,7 +56,7 @@ def main(
         str(out),
         max_steps=steps,
         per_device_train_batch_size=16,
-        learning_rate=2e-3,
+        learning_rate=1e-3,
         warmup_steps=steps // 20,
         logging_steps=100,
         save_strategy="no",

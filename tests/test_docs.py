@@ -2,8 +2,10 @@
 
 import doctest
 import importlib
+import io
 import pkgutil
 import re
+from contextlib import redirect_stdout
 
 import pytest
 from helpers import ROOT
@@ -27,16 +29,31 @@ def names(monkeypatch):
     return {"processor": divedoc.embedded_processor(), "page": Image.open("examples/invoice.png")}
 
 
+def quietly(code, names):
+    with redirect_stdout(io.StringIO()):
+        exec(code, names)
+
+
 def failures(tests):
     runner = doctest.DocTestRunner(verbose=False)
     return sum(runner.run(test).failed for test in tests)
 
 
 @pytest.mark.parametrize("path", with_examples(PAGES), ids=lambda path: path.name)
-def test_pages(path, names):
+def test_pages(path, monkeypatch, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(ROOT if path.name == "README.md" else tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
-    session = "\n".join(block if block.startswith(">>>") else f">>> exec({block!r})\n" for block in blocks)
+    session = "\n".join(
+        block if block.startswith(">>>") else f">>> quietly({block!r}, globals())\n" for block in blocks
+    )
+    names = {"quietly": quietly}
     assert failures([doctest.DocTestParser().get_doctest(session, names, path.name, str(path), 0)]) == 0
+
+
+def test_examples_that_need_the_hub_compile():
+    blocks = [block for path in PAGES for block in re.findall(r"```py\n(.*?)```", path.read_text("utf-8"), re.DOTALL)]
+    assert blocks and all(compile(block, "docs", "exec") for block in blocks)
 
 
 def test_docstrings(names):

@@ -145,3 +145,8 @@ def test_a_column_works_wherever_a_list_does(p, column, tmp_path):
         lambda kind: {"answers": p.decode_answers([[2, *p.tokenizer("xbc").input_ids]], [[2]], kind(texts))},
     ):
         assert_same(call(column), call(list))
+
+
+def test_an_empty_question_cell_is_named(p):
+    with pytest.raises(ValueError, match="row 0 has nothing in its column 'Frage'"):
+        p.collator(column_map={"question": "Frage"}, text_only=True)([{"Frage": None, "answer": "a"}])

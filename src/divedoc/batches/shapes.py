@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import BadType, BadValue, shown
 from ..tensors import listed
-from .columns import Cells, is_empty, parse_exported
+from .columns import Cells, is_empty, parse_exported, role_of_column
 from .messages import as_messages, is_message, parse_content, role_of
 
 Messages = list[dict[str, Any]]
@@ -136,6 +136,8 @@ def row_messages(cells: Cells, system: str | None) -> Messages:
             )
     read = next((read for role, read in SHAPES.items() if cells[role] is not None), None)
     if read is None:
+        if empty := [own for usual, own in cells.own_names.items() if role_of_column(usual) in SHAPES]:
+            raise BadValue(f"has nothing in its column {empty[0]!r}; fill it in, or remove the row")
         raise BadValue(
             f"has the columns {cells.columns}, but needs {', '.join(SHAPES)} or words, or a column_map that names "
             "one; with Trainer, set remove_unused_columns=False"
