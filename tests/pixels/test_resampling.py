@@ -191,6 +191,7 @@ STORED = {
 def test_the_kernel_reads_any_memory_at_any_turn(size, kind, transpose, edge, options, dtype):
     bitmap, chosen = Bitmap(STORED[kind](noise(*size)), transpose), Settings.parse({"size": (edge, 130), **options})
     plan, table = plan_page(bitmap.size, chosen), bits(value_table(chosen, dtype))
+    bitmap = bitmap.turned_clockwise() if plan.rotate else bitmap
     fast, plain = np.zeros((2, 2, 3, 130, edge), table.dtype)
     tiles.run(bitmap, plan, table, list(fast), 2)
     strips.run(bitmap, plan, table, list(plain), 2)

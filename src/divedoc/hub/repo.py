@@ -61,7 +61,9 @@ class Repo:
             try:
                 path = Path(hf_hub_download(self.source, name, **self.options))
             except Exception as error:
-                if self._is_offline() or _says_absent(error) or self._is_known_absent(name):
+                # A mirror's 404 does not say what is missing. Once it has served this commit, that is the file.
+                absent_on_mirror = self.commit and _status(error.__cause__) == 404
+                if self._is_offline() or _says_absent(error) or absent_on_mirror or self._is_known_absent(name):
                     return None
                 raise
         # The cache's layout is snapshots/COMMIT/[SUBFOLDER/]NAME.
