@@ -28,6 +28,7 @@ class Repo:
         self.options = {name: value for name, value in hub_options.items() if value is not None}
         revision = self.options.get("revision", "")
         self.commit: str | None = revision if re.fullmatch("[0-9a-f]{40}", revision) else None
+        self._has_served = False
         path = Path(self.source)
         self.folder = path / self.options.get("subfolder", "") if path.is_dir() else None
         if not self.folder and (self.source.startswith((".", "~")) or path.is_absolute() or path.exists()):
@@ -62,12 +63,13 @@ class Repo:
                 path = Path(hf_hub_download(self.source, name, **self.options))
             except Exception as error:
                 # A mirror's 404 does not say what is missing. Once it has served this commit, that is the file.
-                absent_on_mirror = self.commit and _status(error.__cause__) == 404
+                absent_on_mirror = self._has_served and _status(error.__cause__) == 404
                 if self._is_offline() or _says_absent(error) or absent_on_mirror or self._is_known_absent(name):
                     return None
                 raise
         # The cache's layout is snapshots/COMMIT/[SUBFOLDER/]NAME.
         self.commit = self.options["revision"] = path.parts[-1 - len(self._place(name).parts)]
+        self._has_served = True
         return path
 
     def tree(self, folder: str) -> Path:
