@@ -140,7 +140,7 @@ def test_survives_fork():
 
 
 def test_compiled_code_is_cached_survives_a_damaged_cache_and_needs_none(tmp_path):
-    for name in "compiling.py", "vectors.py", "weights.py":
+    for name in "compiling.py", "instructions.py", "vectors.py", "weights.py":
         write_files(tmp_path / "copied", {name: (ROOT / "src/divedoc/pixels" / name).read_bytes()})
     code = "from copied.weights import weigh; print(sum(weigh.stats.cache_hits.values()), len(weigh.signatures))"
     blocked = tmp_path / "copied/__pycache__"

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from .vectors import Code
+from .instructions import Code
+from .vectors import levels
 
 try:
     from numba import config, njit
@@ -18,8 +19,8 @@ if config.DISABLE_JIT:
     raise ImportError("the kernels cannot be interpreted, as NUMBA_DISABLE_JIT asks")
 
 OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-# Numba refreshes its cache only when a kernel's own file changes, so the primitives' file goes into the cache's names.
-PRIMITIVES = zlib.crc32(Path(inspect.getfile(Code)).read_bytes())
+# Numba refreshes its cache only when a kernel's own file changes, so the primitives' files go into the cache's names.
+PRIMITIVES = zlib.crc32(b"".join(Path(inspect.getfile(part)).read_bytes() for part in (Code, levels)))
 
 Function = TypeVar("Function", bound=Callable[..., object])
 

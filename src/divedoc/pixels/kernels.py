@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .compiling import inlined, kernel, step
+from .instructions import BLOCK, LANES
 from .vectors import (
-    BLOCK,
-    LANES,
+    PAIR_BYTES,
     average,
     blend,
     end_streams,
@@ -20,9 +20,9 @@ from .vectors import (
     gather,
     lay_down,
     look_up,
+    mix,
     peek,
     poke,
-    prefetch,
     scale,
     stand_up,
     stream,
@@ -35,6 +35,8 @@ except ImportError as error:
     raise ImportError("the fast pixel path needs Numba: pip install numba") from error
 
 READ, PASS_ACROSS, PASS_DOWN, REDUCE = range(4)
+STRETCH = 64  # columns that a pass across makes at a time, so that their input stays in the nearest cache
+AHEAD = 32  # rows of a turned page between those that are fetched and those that are read
 
 
 def _record(fields: str) -> np.dtype:
@@ -45,39 +47,44 @@ def _record(fields: str) -> np.dtype:
 SOURCE = _record("width step channel_step channels palette swap mirror")
 # A step's output: `wrap + 1` rows of a ring, of which the first holds row `top`, and which is filled up to row `done`.
 # Each channel has a first stage of its own, in `readers`, which may hold the rows from `read_from` on already.
-STAGE = _record("kind width height ring pitch wrap top bottom done firsts weights taps across down read_from standing")
+STAGE = _record(
+    "kind width height ring pitch wrap top bottom done firsts weights taps is_mix across down read_from standing"
+)
+# A pass `is_mix` if it has two taps, whose weights add up to 1.
 # Where the page lies on the canvas, and a table of 256 values of `size` bytes for each channel.
 # Where `scale` gives the very same values, which is quicker, `line` has its two numbers.
 CANVAS = _record("width height left top table size tables_alike line")
 
 Record = Any  # one of the above, with its fields as attributes
+Targets = tuple[int, int, int]  # an address for each channel, or 0
 
 
 @step
 def _read_spans(
-    source: Record, rows: np.ndarray, start: int, count: int, channel: int, target: int, pitch: int, ahead: int
+    source: Record, rows: np.ndarray, start: int, count: int, channel: int, targets: Targets, pitch: int, ahead: int
 ) -> int:
-    """Write one channel of the same pixels of some stored rows. Returns 1 where channel 0 shows them not to be grey."""
+    """Write the same pixels of some stored rows, for each channel that has a target. Returns 1 unless they are grey."""
     tinted, step, mirror, palette = 0, source.step, source.mirror, source.palette
-    is_planar = source.channel_step != 1 or source.channels == 1
-    plane, index = (channel * source.channel_step * (source.channels > 1), 0) if is_planar else (0, channel)
-    first = plane + (source.width - 1 - start if mirror else start) * step
+    red, green, blue = targets
+    first = channel * source.channel_step if step == 1 and source.channels > 1 else 0
+    first += (source.width - 1 - start if mirror else start) * step
     stride = -step if mirror else step
     lowest = stride * (LANES - 1) * mirror  # from a vector's first pixel to its first byte
     for y in range(len(rows)):
-        row, written = rows[y] + first, target + y * pitch
-        for offset in range(0, (LANES + BLOCK) * step if ahead else 0, LANES):  # No processor foresees such jumps.
-            prefetch(rows[min(y + ahead, len(rows) - 1)] + first + lowest + offset)
+        row, coming, offset = rows[y] + first, rows[min(y + ahead, len(rows) - 1)] + first, y * pitch
         for next_x in range(0, count if count >= LANES else 0, LANES):
             x = min(next_x, count - LANES)  # The last vector overlaps the one before it.
-            tinted |= gather(row + x * stride + lowest, step, index, mirror, written + x)
+            place = x * stride + lowest
+            tinted |= gather(row + place, coming + place, step, mirror, red, green, blue, offset + x)
         for x in range(count if count < LANES else 0):
             pixel = row + x * stride
-            poke(written + x, peek(pixel + index))
-            if step > 1:
-                tinted |= (peek(pixel) != peek(pixel + 1)) | (peek(pixel) != peek(pixel + 2))
+            for index in range(3):
+                value = peek(pixel + index * (step > 1))
+                tinted |= value != peek(pixel)
+                if targets[index]:
+                    poke(targets[index] + offset + x, value)
         for x in range(0, count if palette else 0, LANES):
-            look_up(written + x, palette + 256 * channel, 1, written + x)
+            look_up(targets[channel] + offset + x, palette + 256 * channel, 1, targets[channel] + offset + x)
     return tinted
 
 
@@ -88,48 +95,60 @@ def _row(stage: Record, y: int) -> int:
 
 @inlined
 def _read(
-    source: Record, rows: np.ndarray, stage: Record, y: int, count: int, channel: int, ahead: int, work: int
+    source: Record, rows: np.ndarray, readers: np.ndarray, y: int, count: int, channel: int, all_three: bool, work: int
 ) -> int:
     """A turned page's rows come stood on end, and stay so if that is how the next stage wants them."""
-    target = _row(stage, y)
-    if source.swap:  # A whole vector is quicker than part of one.
-        spans, start, length, pitch = rows, y, min(LANES, stage.height - y), LANES
-    else:
-        spans, start, length, pitch, ahead = rows[y : y + count], 0, stage.width, stage.pitch, 0
+    stage = readers[channel]
     lies_down = source.swap and not stage.standing
-    tinted = _read_spans(source, spans, start, length, channel, work if lies_down else target, pitch, ahead)
+    own = work if lies_down else _row(stage, y)
+    targets = own * (channel == 0), own * (channel == 1), own * (channel == 2)
+    if all_three:
+        targets = own, _row(readers[1], y), _row(readers[2], y)
+    if source.swap:  # A whole vector is quicker than part of one.
+        spans, start, length, pitch, ahead = rows, y, min(LANES, stage.height - y), LANES, AHEAD
+    else:
+        spans, start, length, pitch, ahead = rows[y : y + count], 0, stage.width, stage.pitch, 1
+    tinted = _read_spans(source, spans, start, length, channel, targets, pitch, ahead)
     for left in range(0, stage.width if lies_down else 0, BLOCK):
-        lay_down(work + left * LANES, target + left, stage.pitch)
+        lay_down(work + left * LANES, _row(stage, y) + left, stage.pitch)
     return tinted
 
 
 @step
-def _across(before: Record, stage: Record, firsts: np.ndarray, columns: int) -> None:
+def _across(before: Record, stage: Record, firsts: np.ndarray, blended: int) -> None:
     """LANES rows are stood on end, so that a vector holds one column of them, and the pass runs as a vertical one."""
-    source, target, taps = _row(before, stage.done), _row(stage, stage.done), stage.taps
-    blended, standing, stood = columns, columns + BLOCK * LANES, 0
-    if before.standing:
-        standing, stood = source, before.width
-    for left in range(0, stage.width, BLOCK):
-        right = min(left + BLOCK, stage.width)
-        while stood < firsts[stage.firsts + right - 1] + taps:
-            stand_up(source + stood, before.pitch, standing + stood * LANES)
-            stood += BLOCK
-        for x in range(left, right):
-            weights = stage.weights + x * taps * 4
-            blend(
-                standing + firsts[stage.firsts + x] * LANES, LANES, 0, -1, weights, taps, blended + (x - left) * LANES
-            )
-        lay_down(blended, target + left, stage.pitch)
+    source, target, pitch, taps = _row(before, stage.done), _row(stage, stage.done), stage.pitch, stage.taps
+    weights, pairs, is_mix = stage.weights, (taps + 1) // 2, stage.is_mix
+    standing = source if before.standing else blended + STRETCH * LANES
+    for left in range(0, stage.width, STRETCH):
+        starts = firsts[stage.firsts + left : stage.firsts + min(left + STRETCH, stage.width)]
+        origin = 0 if before.standing else starts[0] // BLOCK * BLOCK
+        for x in range(origin, 0 if before.standing else starts[-1] + taps, BLOCK):
+            stand_up(source + x, before.pitch, standing + (x - origin) * LANES)
+        written = blended
+        for start in starts:
+            column = standing + (start - origin) * LANES
+            if is_mix:
+                mix(column, column + LANES, weights, written)
+            else:
+                blend(column, LANES, 0, -1, weights, pairs, written)
+            weights, written = weights + pairs * PAIR_BYTES, written + LANES
+        for x in range(0, len(starts), BLOCK):
+            lay_down(blended + x * LANES, target + left + x, pitch)
 
 
 @step
 def _down(before: Record, stage: Record, firsts: np.ndarray) -> None:
-    ring, pitch, wrap, taps = before.ring, before.pitch, before.wrap, stage.taps
-    first, weights = firsts[stage.firsts + stage.done] - before.top, stage.weights + stage.done * taps * 4
+    ring, pitch, wrap, pairs = before.ring, before.pitch, before.wrap, (stage.taps + 1) // 2
+    first, weights = firsts[stage.firsts + stage.done] - before.top, stage.weights + stage.done * pairs * PAIR_BYTES
     target = _row(stage, stage.done)
-    for x in range(0, stage.width, LANES):
-        blend(ring + x, pitch, first, wrap, weights, taps, target + x)
+    if stage.is_mix:
+        upper, lower = _row(before, before.top + first), _row(before, before.top + first + 1)
+        for x in range(0, stage.width, LANES):
+            mix(upper + x, lower + x, weights, target + x)
+    else:
+        for x in range(0, stage.width, LANES):
+            blend(ring + x, pitch, first, wrap, weights, pairs, target + x)
 
 
 @step
@@ -187,14 +206,11 @@ def _resize(
             index -= 1
             continue
         if stage.kind == READ:
-            for other in range(channel, 3):
-                reader = readers[other]
-                if stage.done < reader.read_from or other > channel:
-                    tinted |= _read(source, rows, reader, stage.done, count, other, BLOCK * (other == channel), work)
-                if other > channel:
-                    reader.read_from = min(reader.read_from, stage.done)
-                if channel or not tinted or readers[1].ring == readers[2].ring:
-                    break
+            all_three = channel == 0 and tinted != 0 and readers[1].ring != readers[2].ring
+            if stage.done < readers[channel].read_from:
+                tinted |= _read(source, rows, readers, stage.done, count, channel, all_three, work)
+            for reader in readers[1 : 3 * all_three]:
+                reader.read_from = min(reader.read_from, stage.done)
         elif stage.kind == PASS_ACROSS:
             _across(before, stage, firsts, work)
         elif stage.kind == PASS_DOWN:

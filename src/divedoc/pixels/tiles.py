@@ -13,9 +13,10 @@ from ..pages.bitmap import MIRRORS_STORED_X, MIRRORS_STORED_Y, SWAPS_AXES, Bitma
 from ..pages.memory import Memory
 from ..settings import Size
 from ..threads import share, spans
-from .kernels import CANVAS, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, draw_band
-from .plan import ACROSS, FILTER_RADII, Plan, Reduce, Step
-from .vectors import LANES, REPEATED
+from .instructions import CACHE_LINE, LANES
+from .kernels import CANVAS, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, STRETCH, draw_band
+from .plan import ACROSS, FILTER_RADII, Pass, Plan, Reduce, Step
+from .vectors import REPEATED
 from .weights import count_taps, weigh
 
 BAND_ROWS = 176  # Fewer would recompute more where bands meet, and more would leave threads waiting at the end.
@@ -41,11 +42,12 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     stages, firsts, weights = _stages(bitmap.size, plan.steps)
     stages["standing"][0] = bitmap.transpose in SWAPS_AXES and PASS_ACROSS in stages["kind"][1:2]
     band_rows = bands[0][1] - bands[0][0]
-    readers, work = _readers(stages, _place_rings(stages, plan, band_rows), band_rows, memory)
+    splits = memory.step > 1 and (stages["standing"][0] or bitmap.transpose not in SWAPS_AXES)
+    readers, work = _readers(stages, _place_rings(stages, plan, band_rows), band_rows, splits=splits)
 
     def worker(drawn: Iterator[tuple[int, int]]) -> None:
-        scratch = _scratch(work + (widest + 4 * LANES) * LANES)
-        start = scratch.ctypes.data + -scratch.ctypes.data % LANES
+        scratch = _scratch(work + (widest + STRETCH + 4 * LANES) * LANES)
+        start = scratch.ctypes.data + -scratch.ctypes.data % CACHE_LINE
         own = np.concatenate([readers, stages])
         own["ring"] += start
         for top, bottom in drawn:
@@ -91,8 +93,8 @@ def _stages(size: Size, steps: Sequence[Step]) -> tuple[np.ndarray, np.ndarray, 
         if isinstance(step, Reduce):
             stage["kind"], (stage["across"], stage["down"]) = REDUCE, step.factor
         else:
-            firsts, weights = _filter(size[step.axis], step.size[step.axis], step.extent, FILTER_RADII[step.resample])
-            stage["kind"], stage["taps"] = PASS_ACROSS if step.axis == ACROSS else PASS_DOWN, weights.shape[1]
+            firsts, weights, stage["taps"], stage["is_mix"] = _filter(size[step.axis], step)
+            stage["kind"] = PASS_ACROSS if step.axis == ACROSS else PASS_DOWN
             stage["firsts"], stage["weights"] = sum(map(len, all_firsts)), weights.ctypes.data
             all_firsts.append(firsts)
             all_weights.append(weights)
@@ -100,11 +102,12 @@ def _stages(size: Size, steps: Sequence[Step]) -> tuple[np.ndarray, np.ndarray, 
     return stages, np.concatenate(all_firsts), all_weights
 
 
-def _filter(length: int, count: int, extent: float, radius: int) -> tuple[np.ndarray, np.ndarray]:
-    taps = count_taps(length, count, extent / count, radius)
-    firsts, weights = np.empty(count, np.int64), np.zeros((count, taps), np.int32)
-    weigh(length, extent / count, radius, firsts, weights, np.empty(taps))
-    return firsts, weights
+def _filter(length: int, step: Pass) -> tuple[np.ndarray, np.ndarray, int, bool]:
+    count, radius = step.size[step.axis], FILTER_RADII[step.resample]
+    taps = count_taps(length, count, step.extent / count, radius)
+    firsts, weights = np.empty(count, np.int64), np.zeros((count, (taps + 1) // 2, 2, 2), np.int16)
+    is_mix = weigh(length, step.extent / count, radius, firsts, weights, np.empty(taps))
+    return firsts, weights, taps, is_mix
 
 
 def _place_rings(stages: np.ndarray, plan: Plan, band_rows: int) -> int:
@@ -119,15 +122,15 @@ def _place_rings(stages: np.ndarray, plan: Plan, band_rows: int) -> int:
             rows = LANES if after["kind"] == PASS_ACROSS else int(max(after["taps"], after["down"])) + made_at_once - 1
             width, start = int(stage["width"]), 0
         rows = 1 << (rows - 1).bit_length()
-        # An odd number of vectors in a row keeps a column's pixels from competing for one cache set.
-        pitch = (math.ceil(width / LANES) | 1) * LANES
+        # An odd number of cache lines in a row keeps a column's pixels from competing for one cache set.
+        pitch = (math.ceil(width / CACHE_LINE) | 1) * CACHE_LINE
         stage["ring"], stage["pitch"], stage["wrap"] = end + start, pitch, rows - 1
         end += rows * pitch
     return end
 
 
-def _readers(stages: np.ndarray, end: int, band_rows: int, memory: Memory) -> tuple[np.ndarray, int]:
-    """The first stage for each channel. Where they can be, the later two are given room for all of a band's rows."""
+def _readers(stages: np.ndarray, end: int, band_rows: int, *, splits: bool) -> tuple[np.ndarray, int]:
+    """The first stage for each channel. Where one reading `splits` them, the later two get room for a band's rows."""
     readers, rows = stages[[0, 0, 0]], band_rows
     for before, stage in reversed(list(pairwise(stages))):
         if stage["kind"] != PASS_ACROSS:
@@ -135,7 +138,7 @@ def _readers(stages: np.ndarray, end: int, band_rows: int, memory: Memory) -> tu
                 math.ceil((rows + 1) * before["height"] / stage["height"]) + int(max(stage["taps"], stage["down"])) + 2
             )
     size = (rows + 2 * LANES) * int(readers["pitch"][0])
-    if len(stages) == 1 or memory.step == 1 or size > MOST_READ_AHEAD:
+    if len(stages) == 1 or not splits or size > MOST_READ_AHEAD:
         return readers, end
     readers["ring"][1:], readers["wrap"][1:] = (end, end + size), -1
     return readers, end + 2 * size
@@ -144,7 +147,7 @@ def _readers(stages: np.ndarray, end: int, band_rows: int, memory: Memory) -> tu
 def _scratch(size: int) -> np.ndarray:
     """Kept from call to call while it is small: fresh memory costs a page fault every 4 kB."""
     scratch = getattr(_thread, "scratch", None)
-    if scratch is None or len(scratch) < size + LANES:
-        scratch = np.empty(size + LANES, np.uint8)
+    if scratch is None or len(scratch) < size + CACHE_LINE:
+        scratch = np.empty(size + CACHE_LINE, np.uint8)
         _thread.scratch = scratch if size <= KEPT_SCRATCH else None
     return scratch

@@ -1,137 +1,107 @@
-"""The vector primitives of the kernels, in LLVM's portable instructions. Each works on raw addresses.
+"""The vector primitives of the kernels. Each works on raw addresses."""
 
-A vector is LANES pixels of one channel. LLVM splits it into whatever registers the processor has.
-"""
-
-import functools
-import sys
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
-
-try:  # Outside a `try`, transformers would refuse to load the repo where Numba is missing.
-    from llvmlite import ir
-    from numba import types
-    from numba.core import cgutils
-    from numba.extending import intrinsic
-except ImportError as error:
-    raise ImportError("the fast pixel path needs Numba: pip install numba") from error
+from .instructions import (
+    BIT,
+    BLOCK,
+    BYTE,
+    CACHE_LINE,
+    FLOAT,
+    INT,
+    LANES,
+    LINE,
+    LONG,
+    PIXELS,
+    QUARTER,
+    SHORT,
+    SUMS,
+    WORDS,
+    Code,
+    Type,
+    Value,
+    every,
+    primitive,
+    vector,
+)
 
 PRECISION = 22  # fractional bits of a weight
-LANES = 64
+HALF = 1 << (PRECISION - 17)  # half a grey level, in the units of a weight's high half
+PAIR_BYTES = 8  # Two weights are stored as their low halves, which are signed, and then their high halves.
+USUAL_PAIRS = (2, 3)  # Code of their own for these saves a tenth of the time.
 REPEATED = 0x01010101  # A byte times this is its 255ths, to 32 binary places.
-BLOCK = 16  # edge of a transposed square
-
-BIT, BYTE, SHORT, INT, LONG = map(ir.IntType, (1, 8, 16, 32, 64))
-PIXELS, SUMS, LINE = ir.VectorType(BYTE, LANES), ir.VectorType(INT, LANES), ir.VectorType(BYTE, BLOCK)
-
-Emit = Callable[..., ir.Value | None]
-
-
-class Code:
-    """An instruction builder, with the few steps that every primitive takes."""
-
-    def __init__(self, builder: ir.IRBuilder) -> None:
-        self.ir = builder
-
-    def at(self, address: ir.Value, stride: ir.Value | int, index: ir.Value | int) -> ir.Value:
-        stride, index = (LONG(value) if isinstance(value, int) else value for value in (stride, index))
-        return self.ir.add(address, self.ir.mul(stride, index))
-
-    def load(self, kind: ir.Type, address: ir.Value) -> ir.Value:
-        return self.ir.load(self.ir.inttoptr(address, kind.as_pointer()), align=1)
-
-    def store(self, value: ir.Value, address: ir.Value, align: int = 1) -> ir.Value:
-        return self.ir.store(value, self.ir.inttoptr(address, value.type.as_pointer()), align=align)
-
-    def pick(self, first: ir.Value, second: ir.Value, lanes: Iterable[int]) -> ir.Value:
-        lanes = list(lanes)
-        return self.ir.shuffle_vector(first, second, ir.VectorType(INT, len(lanes))(lanes))
-
-    def spread(self, value: ir.Value) -> ir.Value:
-        one = self.ir.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, INT(0))
-        return self.pick(one, one, [0] * LANES)
-
-    def differ(self, first: ir.Value, second: ir.Value) -> ir.Value:
-        lanes = self.ir.bitcast(self.ir.icmp_unsigned("!=", first, second), ir.IntType(LANES))
-        return self.ir.zext(self.ir.icmp_unsigned("!=", lanes, lanes.type(0)), LONG)
-
-    def when(self, *pairs: tuple[ir.Value, int]) -> AbstractContextManager[object]:
-        """A block that runs where each value equals its number."""
-        tests = [self.ir.icmp_signed("==", value, LONG(number)) for value, number in pairs]
-        return self.ir.if_then(functools.reduce(self.ir.and_, tests))
-
-    def ring_row(self, ring: ir.Value, pitch: ir.Value, first: ir.Value, wrap: ir.Value, index: ir.Value) -> ir.Value:
-        address = self.at(ring, pitch, self.ir.and_(self.ir.add(first, index), wrap))
-        return self.ir.zext(self.load(PIXELS, address), SUMS)
-
-    def total(self, start: int, count: ir.Value, term: Callable[[ir.Value], ir.Value]) -> ir.Value:
-        total = cgutils.alloca_once_value(self.ir, SUMS([start] * LANES))
-        with cgutils.for_range(self.ir, count) as loop:
-            self.ir.store(self.ir.add(self.ir.load(total), term(loop.index)), total)
-        return self.ir.load(total)
-
-    def transposed(self, vectors: list[ir.Value]) -> list[ir.Value]:
-        """Transpose the squares that lie side by side in 16 vectors: four perfect shuffles of their rows."""
-        half = BLOCK // 2
-        zips = [
-            [lane // BLOCK * BLOCK + start + lane % BLOCK // 2 + lane % 2 * LANES for lane in range(LANES)]
-            for start in (0, half)
-        ]
-        for _ in range(4):
-            vectors = [self.pick(vectors[y], vectors[y + half], order) for y in range(half) for order in zips]
-        return vectors
-
-
-def primitive(emit: Emit) -> Callable[..., int]:
-    """Make a function that kernels can call, of whole numbers, from one that writes its instructions."""
-
-    def typing(_context: object, *arguments: object) -> tuple[object, Emit]:
-        def write(_context: object, builder: ir.IRBuilder, _signature: object, values: list[ir.Value]) -> ir.Value:
-            return emit(Code(builder), *cgutils.unpack_tuple(builder, values[0])) or LONG(0)
-
-        return types.int64(types.StarArgUniTuple(types.int64, emit.__code__.co_argcount - 1)), write
-
-    return intrinsic(typing)
 
 
 @primitive
-def peek(code: Code, address: ir.Value) -> ir.Value:
+def peek(code: Code, address: Value) -> Value:
     return code.ir.zext(code.load(BYTE, address), LONG)
 
 
 @primitive
-def poke(code: Code, address: ir.Value, value: ir.Value) -> None:
+def poke(code: Code, address: Value, value: Value) -> None:
     code.store(code.ir.trunc(value, BYTE), address)
 
 
 @primitive
 def blend(
     code: Code,
-    ring: ir.Value,
-    pitch: ir.Value,
-    first: ir.Value,
-    wrap: ir.Value,
-    weights: ir.Value,
-    taps: ir.Value,
-    target: ir.Value,
+    ring: Value,
+    pitch: Value,
+    first: Value,
+    wrap: Value,
+    weights: Value,
+    pairs: Value,
+    target: Value,
 ) -> None:
-    """Write the weighted sum of the vectors in `taps` rows of a ring, from row `first` on, rounded and clipped."""
+    """Write the weighted sum of the vectors in `pairs` pairs of a ring's rows, from `first` on, rounded and clipped.
 
-    def weighted(tap: ir.Value) -> ir.Value:
-        weight = code.spread(code.load(INT, code.at(weights, 4, tap)))
-        return code.ir.mul(code.ring_row(ring, pitch, first, wrap, tap), weight)
+    Processors multiply two 16-bit numbers and add them in one instruction, so each weight comes in two halves.
+    """
 
-    # The result lies in each sum's upper half, and narrower numbers take fewer instructions.
-    halves = code.ir.bitcast(code.total(1 << (PRECISION - 1), taps, weighted), ir.VectorType(SHORT, 2 * LANES))
-    upper = code.pick(halves, halves, range(sys.byteorder == "little", 2 * LANES, 2))
-    value = code.ir.ashr(upper, upper.type([PRECISION - 16] * LANES))
-    for relation, limit in (("<", upper.type([0] * LANES)), (">", upper.type([255] * LANES))):
-        value = code.ir.select(code.ir.icmp_signed(relation, value, limit), limit, value)
-    code.store(code.ir.trunc(value, PIXELS), target)
+    def terms(pair: Value) -> list[Value]:
+        rows = [code.ring_row(WORDS, ring, pitch, wrap, code.at(code.at(first, 2, pair), 1, row)) for row in (0, 1)]
+        quarters = [quarter for zipped in code.zipped(*rows) for quarter in code.unpacked(zipped)]
+        halves = [code.load(INT, code.at(code.at(weights, PAIR_BYTES, pair), 4, half)) for half in (0, 1)]
+        factors = [code.ir.bitcast(code.spread(half, QUARTER.count), WORDS) for half in halves]
+        return [code.dot(quarter, factor) for factor in factors for quarter in quarters]
+
+    def write(count: Value) -> None:
+        sums = code.totals([every(QUARTER, 0)] * 4 + [every(QUARTER, HALF)] * 4, count, terms)
+        code.store(levels(code, sums[:4], sums[4:]), target)
+
+    code.specialise(pairs, USUAL_PAIRS, write)
+
+
+def levels(code: Code, lows: list[Value], highs: list[Value]) -> Value:
+    """Pixels from `blend`'s sums. Each list has the even and the odd pixels' of one zipped vector, then the other's."""
+
+    def joined(sums: list[Value], half: int) -> Value:
+        even, odd = (code.ir.bitcast(each, WORDS) for each in sums)
+        return code.pick(even, odd, (n + side for n in range(half, WORDS.count, 2) for side in (0, WORDS.count)))
+
+    parts = []
+    for part in (slice(0, 2), slice(2, 4)):
+        level = code.ir.add(joined(lows[part], 1), joined(highs[part], 0))
+        parts.append(code.ir.bitcast(code.clipped(code.ir.ashr(level, every(WORDS, PRECISION - 16))), PIXELS))
+    starts = [start + side for start in range(0, LANES, BLOCK) for side in (0, LANES)]  # which undoes the zipping
+    return code.pick(*parts, (start + n for start in starts for n in range(0, BLOCK, 2)))
 
 
 @primitive
-def stand_up(code: Code, rows: ir.Value, pitch: ir.Value, columns: ir.Value) -> None:
+def mix(code: Code, first: Value, second: Value, weights: Value, target: Value) -> None:
+    """`blend` for two vectors whose weights add up to 1. It needs one product, and nothing wider than 16 bits."""
+    low, high = (code.spread(code.load(SHORT, code.at(weights, 2, index)), WORDS.count) for index in (1, 3))
+    starts, ends, moves = code.load(WORDS, first), code.load(WORDS, second), []
+    for start, end in zip(code.unpacked(starts), code.unpacked(ends), strict=True):
+        way = code.ir.sub(end, start)
+        product = code.product(way, low)
+        below = code.ir.trunc(code.ir.ashr(product, every(product.type, 16)), WORDS)
+        move = code.ir.add(code.ir.add(code.ir.mul(way, high), below), every(WORDS, HALF))
+        moves.append(code.ir.ashr(move, every(WORDS, PRECISION - 16)))
+    moved = code.ir.or_(code.ir.and_(moves[0], every(WORDS, 255)), code.ir.shl(moves[1], every(WORDS, 8)))
+    code.store(code.ir.add(code.ir.bitcast(starts, PIXELS), code.ir.bitcast(moved, PIXELS)), target)
+
+
+@primitive
+def stand_up(code: Code, rows: Value, pitch: Value, columns: Value) -> None:
     """Write 16 columns of LANES rows as 16 vectors."""
     vectors = []
     for y in range(BLOCK):
@@ -139,100 +109,107 @@ def stand_up(code: Code, rows: ir.Value, pitch: ir.Value, columns: ir.Value) -> 
         while len(parts) > 1:
             parts = [code.pick(a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
         vectors += parts
-    for x, vector in enumerate(code.transposed(vectors)):
-        code.store(vector, code.at(columns, LANES, x))
+    for x, column in enumerate(code.transposed(vectors)):
+        code.store(column, code.at(columns, LANES, x))
 
 
 @primitive
-def lay_down(code: Code, columns: ir.Value, rows: ir.Value, pitch: ir.Value) -> None:
+def lay_down(code: Code, columns: Value, rows: Value, pitch: Value) -> None:
     """The inverse of `stand_up`."""
     vectors = code.transposed([code.load(PIXELS, code.at(columns, LANES, x)) for x in range(BLOCK)])
     for start in range(0, LANES, BLOCK):
-        for y, vector in enumerate(vectors):
-            code.store(code.pick(vector, vector, range(start, start + BLOCK)), code.at(rows, pitch, start + y))
+        for y, row in enumerate(vectors):
+            code.store(code.pick(row, row, range(start, start + BLOCK)), code.at(rows, pitch, start + y))
 
 
 @primitive
 def gather(
-    code: Code, pixels: ir.Value, step: ir.Value, channel: ir.Value, mirror: ir.Value, target: ir.Value
-) -> ir.Value:
-    """Write one channel of pixels that are 1, 3 or 4 bytes apart. Channel 0 returns 1 if any of them is not grey."""
-    vector, tinted = cgutils.alloca_once(code.ir, PIXELS), cgutils.alloca_once_value(code.ir, LONG(0))
-    for width, index in ((1, 0), *((width, index) for width in (3, 4) for index in range(3))):
-        with code.when((step, width), (channel, index)):
-            packed = code.load(ir.VectorType(BYTE, width * LANES), pixels)
-            planes = [code.pick(packed, packed, range(start, width * LANES, width)) for start in range(min(width, 3))]
-            code.ir.store(planes[index], vector)
-            if width > 1 and index == 0:
-                code.ir.store(code.ir.or_(code.differ(*planes[:2]), code.differ(*planes[1:])), tinted)
-    forwards = code.ir.load(vector)
-    backwards = code.pick(forwards, forwards, reversed(range(LANES)))
-    code.store(code.ir.select(code.ir.trunc(mirror, BIT), backwards, forwards), target)
-    return code.ir.load(tinted)
+    code: Code,
+    pixels: Value,
+    coming: Value,
+    step: Value,
+    mirror: Value,
+    red: Value,
+    green: Value,
+    blue: Value,
+    offset: Value,
+) -> Value:
+    """Split pixels that are 1, 3 or 4 bytes apart, and write each channel that has an address at `offset` from it.
+
+    Returns 1 unless all are grey. The pixels at `coming` are fetched meanwhile, since no processor foresees such jumps.
+    """
+    planes = [code.variable(every(PIXELS, 0)) for _ in range(3)]
+    for width in (1, 3, 4):
+        with code.when(step, "==", width):
+            for line in range(0, width * LANES + 1, CACHE_LINE):
+                code.prefetch(code.at(coming, 1, line))
+            packed = code.load(vector(BYTE, width * LANES), pixels)
+            for channel, plane in enumerate(planes):
+                code.ir.store(code.pick(packed, packed, range(channel % width, width * LANES, width)), plane)
+    vectors = [code.ir.load(plane) for plane in planes]
+    for forwards, target in zip(vectors, (red, green, blue), strict=True):
+        with code.when(target, "!=", 0):
+            backwards = code.pick(forwards, forwards, reversed(range(LANES)))
+            code.store(code.ir.select(code.ir.trunc(mirror, BIT), backwards, forwards), code.ir.add(target, offset))
+    return code.ir.or_(code.differ(*vectors[:2]), code.differ(*vectors[1:]))
 
 
 @primitive
-def fill(code: Code, target: ir.Value, value: ir.Value) -> None:
+def fill(code: Code, target: Value, value: Value) -> None:
     code.store(code.spread(code.ir.trunc(value, BYTE)), target)
 
 
 @primitive
-def look_up(code: Code, pixels: ir.Value, table: ir.Value, size: ir.Value, target: ir.Value) -> None:
+def look_up(code: Code, pixels: Value, table: Value, size: Value, target: Value) -> None:
     """Write each pixel's entry in a table, which has 1, 2 or 4 bytes. On paper, one entry often serves them all."""
 
-    def entry(kind: ir.Type, pixel: ir.Value) -> ir.Value:
+    def entry(kind: Type, pixel: Value) -> Value:
         return code.load(kind, code.at(table, kind.width // 8, code.ir.zext(code.load(BYTE, pixel), LONG)))
 
     is_mixed = code.ir.trunc(code.differ(code.load(PIXELS, pixels), code.spread(code.load(BYTE, pixels))), BIT)
     for kind in (BYTE, SHORT, INT):
-        with code.when((size, kind.width // 8)), code.ir.if_else(is_mixed) as (mixed, even):
-            with mixed, cgutils.for_range(code.ir, LONG(LANES)) as lane:
+        with code.when(size, "==", kind.width // 8), code.ir.if_else(is_mixed) as (mixed, even):
+            with mixed, code.loop(LONG(LANES)) as lane:
                 code.store(entry(kind, code.at(pixels, 1, lane.index)), code.at(target, kind.width // 8, lane.index))
             with even:
                 code.store(code.spread(entry(kind, pixels)), target)
 
 
 @primitive
-def scale(code: Code, pixels: ir.Value, line: ir.Value, target: ir.Value) -> None:
+def scale(code: Code, pixels: Value, line: Value, target: Value) -> None:
     """Write float32(pixel * REPEATED | 1) * slope + offset, where `line` holds those two as float32."""
-    slope, offset = (code.spread(code.load(ir.FloatType(), code.at(line, 4, index))) for index in (0, 1))
-    repeated = code.ir.mul(code.ir.zext(code.load(PIXELS, pixels), SUMS), SUMS([REPEATED] * LANES))
-    repeated = code.ir.or_(repeated, SUMS([1] * LANES))  # for the places beyond, which break a tie
+    slope, offset = (code.spread(code.load(FLOAT, code.at(line, 4, index))) for index in (0, 1))
+    repeated = code.ir.mul(code.ir.zext(code.load(PIXELS, pixels), SUMS), every(SUMS, REPEATED))
+    repeated = code.ir.or_(repeated, every(SUMS, 1))  # for the places beyond, which break a tie
     code.store(code.ir.fadd(code.ir.fmul(code.ir.uitofp(repeated, slope.type), slope), offset), target)
 
 
 @primitive
-def prefetch(code: Code, address: ir.Value) -> None:
-    pointer = code.ir.inttoptr(address, BYTE.as_pointer())
-    signature = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
-    hint = cgutils.get_or_insert_function(code.ir.module, signature, "llvm.prefetch.p0i8")
-    code.ir.call(hint, [pointer, INT(0), INT(3), INT(1)])
-
-
-@primitive
-def stream(code: Code, source: ir.Value, target: ir.Value) -> None:
+def stream(code: Code, source: Value, target: Value) -> None:
     """Copy LANES bytes to an aligned address, past the cache: the output is far larger, and is not read again here."""
     store = code.store(code.load(PIXELS, source), target, LANES)
     store.set_metadata("nontemporal", code.ir.module.add_metadata([INT(1)]))
 
 
 @primitive
-def end_streams(code: Code, _unused: ir.Value) -> None:
+def end_streams(code: Code, _unused: Value) -> None:
     """Make what was streamed visible to other threads."""
     code.ir.fence("seq_cst")
 
 
 @primitive
-def sum_rows(
-    code: Code, ring: ir.Value, pitch: ir.Value, first: ir.Value, wrap: ir.Value, count: ir.Value, sums: ir.Value
-) -> None:
+def sum_rows(code: Code, ring: Value, pitch: Value, first: Value, wrap: Value, count: Value, sums: Value) -> None:
     """Write the sum of the vectors in `count` rows of a ring, as 32-bit numbers."""
-    code.store(code.total(0, count, lambda row: code.ring_row(ring, pitch, first, wrap, row)), sums)
+
+    def terms(row: Value) -> list[Value]:
+        return [code.ir.zext(code.ring_row(PIXELS, ring, pitch, wrap, code.ir.add(first, row)), SUMS)]
+
+    code.store(code.totals([every(SUMS, 0)], count, terms)[0], sums)
 
 
 @primitive
-def average(code: Code, sums: ir.Value, count: ir.Value, area: ir.Value, inverse: ir.Value, target: ir.Value) -> None:
+def average(code: Code, sums: Value, count: Value, area: Value, inverse: Value, target: Value) -> None:
     """Write the mean of the block of `count` sums that begins at each column, as Pillow rounds it."""
     half, factor = (code.spread(code.ir.trunc(value, INT)) for value in (code.ir.ashr(area, LONG(1)), inverse))
-    total = code.ir.add(half, code.total(0, count, lambda column: code.load(SUMS, code.at(sums, 4, column))))
-    code.store(code.ir.trunc(code.ir.lshr(code.ir.mul(total, factor), SUMS([24] * LANES)), PIXELS), target)
+    (total,) = code.totals([half], count, lambda column: [code.load(SUMS, code.at(sums, 4, column))])
+    code.store(code.ir.trunc(code.ir.lshr(code.ir.mul(total, factor), every(SUMS, 24)), PIXELS), target)

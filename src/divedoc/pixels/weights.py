@@ -22,13 +22,14 @@ def count_taps(length: int, count: int, scale: float, radius: float) -> int:
     return taps
 
 
-@kernel("void(int64, float64, float64, int64[::1], int32[:, ::1], float64[::1])")
-def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights: np.ndarray, curve: np.ndarray) -> None:
+@kernel("boolean(int64, float64, float64, int64[::1], int16[:, :, :, ::1], float64[::1])")
+def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights: np.ndarray, curve: np.ndarray) -> bool:
     """Fill in each output pixel's first input pixel and its fixed-point weights. Radius 1 is bilinear, 2 bicubic.
 
+    `weights` is by pixel, pair of taps, half and tap. Returns whether each pixel has two, which add up to 1.
     The order of the floating-point operations is Pillow's: another order rounds some weights otherwise.
     """
-    count, taps = weights.shape
+    count, taps, is_mix = len(firsts), len(curve), len(curve) == 2
     for pixel in range(count):
         start, stop = _window(pixel, length, scale, radius)
         total = 0.0
@@ -45,6 +46,13 @@ def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights:
             total += curve[tap]
         # Every pixel gets the same number of taps, the spare ones weighing 0, so that the loops never mispredict.
         firsts[pixel] = min(start, length - taps)
+        left = 1 << PRECISION
         for tap in range(stop - start):
-            weight = curve[tap] / total * (1 << PRECISION)
-            weights[pixel, start - firsts[pixel] + tap] = int(weight - 0.5 if weight < 0 else weight + 0.5)
+            share, place = curve[tap] / total * (1 << PRECISION), start - firsts[pixel] + tap
+            weight = int(share - 0.5 if share < 0 else share + 0.5)
+            high = (weight + 2**15) >> 16
+            weights[pixel, place >> 1, 0, place & 1] = weight - (high << 16)
+            weights[pixel, place >> 1, 1, place & 1] = high
+            left -= abs(weight)
+        is_mix &= left == 0
+    return is_mix
