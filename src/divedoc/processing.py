@@ -57,7 +57,7 @@ from .tokens.expansion import expand_image_tokens
 from .tokens.marks import Texts, as_texts
 from .tokens.regions import Region, decode_regions, regions_text
 from .tokens.tokenizer import PREFERENCES, adopt_tokenizer, vocabulary_name
-from .tokens.vocabulary import IMAGE_TOKEN, vocabulary_of
+from .tokens.vocabulary import IMAGE_TOKEN, Vocabulary
 from .tokens.words import Boxes, LabelNames, Tagger, Tags
 
 # What transformers passes to a processor's loader, some of it meant for the model. None of it bears on this one.
@@ -212,7 +212,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
 
     def stopping_criteria(self, stop_words: StopList, inputs: Inputs) -> StoppingCriteriaList:
         """For `generate`: ends each row once what follows its prompt holds one of the strings or token-id lists."""
-        stops = Stops.parse(vocabulary_of(self.tokenizer), stop_words)
+        stops = Stops.parse(Vocabulary(self.tokenizer), stop_words)
         return StoppingCriteriaList([StopWords(stops, prompt_ids(inputs).shape[1])])
 
     def decode_answers(
@@ -223,7 +223,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         skip_special_tokens: bool = True,
     ) -> list[str]:
         """The new text of each generated row, up to its first stop or EOS, with loc and seg tokens kept."""
-        stops = Stops.parse(vocabulary_of(self.tokenizer), stop_words)
+        stops = Stops.parse(Vocabulary(self.tokenizer), stop_words)
         rows = new_ids(sequences, prompt_ids(inputs))
         return [answer_text(ids, stops, skip_special_tokens=skip_special_tokens) for ids in rows]
 

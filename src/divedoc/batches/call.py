@@ -14,7 +14,7 @@ from ..options import Options, parse_options
 from ..pages.access import Access
 from ..settings import Settings
 from ..tokens.segments import PromptFormat
-from ..tokens.vocabulary import vocabulary_of
+from ..tokens.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Call:
         check_count("image_seq_length", processor.image_seq_length)
         options = parse_options(given, processor.tokenizer)
         return cls(
-            PromptFormat(vocabulary_of(processor.tokenizer), processor.image_seq_length),
+            PromptFormat(Vocabulary(processor.tokenizer), processor.image_seq_length),
             processor.image_processor,
             processor.image_processor.settings(**options.image),
             options,

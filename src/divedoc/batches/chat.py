@@ -15,7 +15,7 @@ from ..pages.access import Access
 from ..pages.documents import Images, PageSource
 from ..tokens.conversation import Conversation, Templates, is_builtin_template, split_templates
 from ..tokens.marks import MarkedText
-from ..tokens.vocabulary import vocabulary_of
+from ..tokens.vocabulary import Vocabulary
 from .example import Example
 from .messages import Message, MessagePages, page_sources, parse_content, parse_messages
 from .pairing import pair
@@ -61,7 +61,7 @@ class Chat:
 
         def render(messages: Sequence[Message]) -> str:
             text, pages = self._read(messages)
-            return text.text if isinstance(text, MarkedText) else text.render(vocabulary_of(self.tokenizer), len(pages))
+            return text.text if isinstance(text, MarkedText) else text.render(Vocabulary(self.tokenizer), len(pages))
 
         return each_row(render, chats)
 
@@ -86,7 +86,7 @@ class Chat:
                 raise BadType(f"has a {type(message).__name__} as message {index}; a custom template takes dicts")
             text, sources = parse_content(message.get("content"), index)
             pages += sources
-            for token in vocabulary_of(self.tokenizer).controls:
+            for token in Vocabulary(self.tokenizer).controls:
                 if token in text:
                     raise BadValue(
                         f"spells {token}, which a custom template would turn into a token; use the built-in one"

@@ -19,7 +19,7 @@ from ..files import sha256
 from ..settings import Settings
 from ..tokens.conversation import CHAT_TEMPLATE, is_builtin_template, split_templates
 from ..tokens.tokenizer import vocabulary_name
-from ..tokens.vocabulary import vocabulary_of
+from ..tokens.vocabulary import Vocabulary
 from .digests import REFERENCE_DIGESTS, REFERENCE_SETTINGS
 from .versions import library_versions
 from .vocabulary_digest import vocabulary_digest
@@ -107,7 +107,7 @@ def behaviour_settings(processor: ProcessorMixin) -> dict[str, object]:
     settings, tokenizer, vocabulary = (
         processor.image_processor.settings(),
         processor.tokenizer,
-        vocabulary_of(processor.tokenizer),
+        Vocabulary(processor.tokenizer),
     )
     return {
         "pixels": replace(settings, random_padding=False, input_data_format=None),
@@ -116,7 +116,7 @@ def behaviour_settings(processor: ProcessorMixin) -> dict[str, object]:
                 vocabulary_name(tokenizer),
                 vocabulary.size,
                 tokenizer.get_added_vocab(),
-                vocabulary.signature,
+                list(vocabulary.controls),
                 tokenizer.padding_side,
                 tokenizer.truncation_side,
             ),

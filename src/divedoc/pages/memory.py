@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -58,8 +59,13 @@ def _palette(image: Image.Image) -> np.ndarray:
 
 
 def _structure(image: Image.Image) -> int:
-    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(image.getim(), b"Pillow Imaging")
+    return _capsule_opener()(image.getim(), b"Pillow Imaging")
+
+
+@cache
+def _capsule_opener() -> Callable[[object, bytes], int]:
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return signature(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
 @cache

@@ -10,6 +10,7 @@ from typing import Any
 
 try:  # Outside a `try`, transformers would refuse to load the repo where Numba is missing.
     from llvmlite import ir
+    from llvmlite.ir import Type, Value
     from numba import config, types
     from numba.core import cgutils, codegen
     from numba.extending import intrinsic
@@ -28,7 +29,7 @@ FLOAT = ir.FloatType()
 PIXELS, SUMS, LINE = ir.VectorType(BYTE, LANES), ir.VectorType(INT, LANES), ir.VectorType(BYTE, BLOCK)
 WORDS, QUARTER = ir.VectorType(SHORT, LANES // 2), ir.VectorType(INT, LANES // 4)  # each as many bytes as PIXELS
 
-Value, Type = ir.Value, ir.Type
+
 Emit = Callable[..., Value | None]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -31,7 +32,7 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     memory = bitmap.memory()
     source = np.array([_source(memory, bitmap.transpose)], SOURCE)
     rows = memory.rows[::-1].copy() if bitmap.transpose in MIRRORS_STORED_Y else memory.rows
-    line = _line(table)
+    line = _line(table.tobytes()) if table.itemsize == 4 else None
     values = table.ctypes.data, table.itemsize, (table == table[0]).all(), 0 if line is None else line.ctypes.data
     canvas = np.array([(*plan.canvas, *plan.corner, *values)], CANVAS)
     targets = np.array([each.ctypes.data for each in canvases], np.int64)
@@ -63,10 +64,10 @@ def _source(memory: Memory, transpose: Transpose | None) -> tuple[int, ...]:
     return memory.width, memory.step, memory.channel_step, memory.channels, palette, *turns
 
 
-def _line(table: np.ndarray) -> np.ndarray | None:
-    """The slope and the offset with which the kernel's arithmetic gives every bit of the table, if there are any."""
-    if table.itemsize != 4:
-        return None
+@lru_cache(maxsize=8)
+def _line(content: bytes) -> np.ndarray | None:
+    """The slope and the offset, if any, with which the kernel's arithmetic gives every bit of a float32 table."""
+    table = np.frombuffer(content, np.uint32).reshape(3, 256)
     black, white = table.view(np.float32)[0, [0, 255]]
     line = np.array([(white - black) / 2**32, black], np.float32)
     values = (np.arange(256, dtype=np.uint32) * np.uint32(REPEATED) | 1).astype(np.float32) * line[0] + line[1]

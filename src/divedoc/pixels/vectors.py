@@ -82,7 +82,7 @@ def levels(code: Code, lows: list[Value], highs: list[Value]) -> Value:
         level = code.ir.add(joined(lows[part], 1), joined(highs[part], 0))
         parts.append(code.ir.bitcast(code.clipped(code.ir.ashr(level, every(WORDS, PRECISION - 16))), PIXELS))
     starts = [start + side for start in range(0, LANES, BLOCK) for side in (0, LANES)]  # which undoes the zipping
-    return code.pick(*parts, (start + n for start in starts for n in range(0, BLOCK, 2)))
+    return code.pick(parts[0], parts[1], (start + n for start in starts for n in range(0, BLOCK, 2)))
 
 
 @primitive

@@ -30,11 +30,12 @@ def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights:
     The order of the floating-point operations is Pillow's: another order rounds some weights otherwise.
     """
     count, taps, is_mix = len(firsts), len(curve), len(curve) == 2
+    narrowing = 1.0 / max(scale, 1.0)
     for pixel in range(count):
         start, stop = _window(pixel, length, scale, radius)
         total = 0.0
         for tap in range(stop - start):
-            x = abs((tap + start - (pixel + 0.5) * scale + 0.5) * (1.0 / max(scale, 1.0)))
+            x = abs((tap + start - (pixel + 0.5) * scale + 0.5) * narrowing)
             if x >= radius:
                 curve[tap] = 0.0
             elif radius == 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -15,6 +15,7 @@ from ..errors import BadValue
 
 IMAGE_TOKEN = "<image>"
 REGION_TOKENS = (*(f"<loc{index:04}>" for index in range(1024)), *(f"<seg{index:03}>" for index in range(128)))
+QUICK_TEXTS, QUICK_LENGTH = 6, 400  # Beyond these, listing the added tokens is quicker than encoding twice.
 
 # Byte-level vocabularies spell a printable byte as itself, and the other 68, in order, from U+0100 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -32,32 +33,79 @@ def clone_backend(backend: Tokenizer, added: Iterable[AddedToken]) -> Tokenizer:
     return clone
 
 
-def signature(tokenizer: PreTrainedTokenizerFast) -> tuple[int, str, str, str]:
-    """Changes when a user adds tokens to the tokenizer or gives a control token's role to another."""
-    added = len(tokenizer.backend_tokenizer.get_added_tokens_decoder())
-    return added, tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token
+class Snapshot:
+    """A tokenizer's added tokens, and what is made of them. It never changes, so threads can share it."""
+
+    def __init__(self, backend: Tokenizer, controls: Mapping[str, int]) -> None:
+        self._backend, self.controls = backend, controls
+        self.added: dict[int, AddedToken] = dict(sorted(backend.get_added_tokens_decoder().items()))
+        self.special_ids = {id_ for id_, token in self.added.items() if token.special}
+        self.spellings: dict[int, bytes] = {}
+        self.prose = self._spelling_out(set(controls.values()))
+        if backend.decode(self.prose.encode("\n").ids) != "\n":
+            raise ValueError(
+                "the tokenizer cannot spell the newline that ends every question; use one like PaliGemma's"
+            )
+
+    @cached_property
+    def plain(self) -> Tokenizer:
+        regions = set(REGION_TOKENS)
+        region_ids = {id_ for id_, token in self.added.items() if token.content in regions}
+        return self._spelling_out({*self.special_ids, *self.controls.values(), *region_ids})
+
+    def _spelling_out(self, ids: set[int]) -> Tokenizer:
+        """A tokenizer that treats these added tokens as ordinary text."""
+        flags = ("single_word", "lstrip", "rstrip", "normalized")
+        clone = clone_backend(
+            self._backend,
+            (
+                AddedToken(token.content, special=id_ in ids, **{flag: getattr(token, flag) for flag in flags})
+                for id_, token in self.added.items()
+            ),
+        )
+        clone.encode_special_tokens = True
+        return clone
+
+
+# Kept beside the tokenizers rather than on a processor: a snapshot fills with use, and would change its pickle.
+_snapshots: WeakKeyDictionary[PreTrainedTokenizerFast, Snapshot] = WeakKeyDictionary()
 
 
 class Vocabulary:
-    """A snapshot of a tokenizer. It never changes, so threads can share it."""
+    """A tokenizer as it stands now, for the length of one call."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
-        self.signature = signature(tokenizer)
-        self._backend = tokenizer.backend_tokenizer
-        self._added: dict[int, AddedToken] = dict(sorted(self._backend.get_added_tokens_decoder().items()))
-        self._bytes: dict[int, bytes] = {}
+        self._tokenizer, self._backend = tokenizer, tokenizer.backend_tokenizer
         self.bos, self.eos = str(tokenizer.bos_token), str(tokenizer.eos_token)
         controls = (self.bos, self.eos, str(tokenizer.pad_token), IMAGE_TOKEN)
         self.bos_id, self.eos_id, self.pad_id, self.image_id = ids = [self.token_id(token) for token in controls]
         self.controls = dict(zip(controls, ids, strict=True))
-        self.unknown_id = tokenizer.unk_token_id
-        self.special_ids = {id_ for id_, token in self._added.items() if token.special}
-        self._prose = self._spelling_out(set(ids))
-        self.newline = self.encode("\n")
-        if self._backend.decode(self.newline) != "\n":
-            raise ValueError(
-                "the tokenizer cannot spell the newline that ends every question; use one like PaliGemma's"
-            )
+        self._quick_texts = QUICK_TEXTS
+        self._last = _snapshots.get(tokenizer) or self._renewed()
+        if self._last.controls.keys() != self.controls.keys():
+            self._last = self._renewed()
+
+    @cached_property
+    def _current(self) -> Snapshot:
+        """Users may add tokens at any time. The library tells of that only by listing them all, which takes 1 ms."""
+        self._quick_texts = 0
+        return self._last if len(self._backend.get_added_tokens_decoder()) == len(self._last.added) else self._renewed()
+
+    def _renewed(self) -> Snapshot:
+        snapshot = _snapshots[self._tokenizer] = Snapshot(self._backend, self.controls)
+        return snapshot
+
+    @cached_property
+    def newline(self) -> list[int]:
+        return self.encode("\n")
+
+    @property
+    def unknown_id(self) -> int | None:
+        return self._tokenizer.unk_token_id
+
+    @property
+    def special_ids(self) -> set[int]:
+        return self._current.special_ids
 
     def token_id(self, token: str) -> int:
         id_ = self._backend.token_to_id(token)
@@ -67,21 +115,29 @@ class Vocabulary:
 
     @property
     def size(self) -> int:
-        return max(self._backend.get_vocab_size(with_added_tokens=False), max(self._added) + 1)
+        return max(self._backend.get_vocab_size(with_added_tokens=False), max(self._current.added) + 1)
 
     def encode(self, text: str) -> list[int]:
         """Ids of a question or an answer. Control tokens spelled in it stay text; loc and seg tokens are tokens."""
-        return self._encode(self._prose, text).ids if text else []
+        if not text:
+            return []
+        if self._quick_texts > 0 and len(text) <= QUICK_LENGTH and not self._backend.encode_special_tokens:
+            self._quick_texts -= 1
+            ids = self._encode(self._last.prose, text).ids
+            if ids == self._backend.encode(text, add_special_tokens=False).ids:  # so no new token bears on this text
+                return ids
+        return self._encode(self._current.prose, text).ids
 
     def encode_words(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Ids, each one's word, and its character span in that word. No piece spans words, and all of it is text."""
-        pieces = self._encode(self._plain, list(words))
+        pieces = self._encode(self._current.plain, list(words))
         offsets = np.array(pieces.offsets, np.int64).reshape(-1, 2)
         return np.array(pieces.ids, np.int64), np.array(pieces.word_ids, np.int64), offsets
 
     def token_bytes(self, id_: int) -> bytes:
         """What a token spells, which may be part of a character. An id beyond the vocabulary spells nothing."""
-        if id_ not in self._bytes:
+        spellings = self._current.spellings
+        if id_ not in spellings:
             token = self._backend.id_to_token(id_) if id_ >= 0 else None
             if token is None:
                 spelled = b""
@@ -92,8 +148,8 @@ class Vocabulary:
                 text = self._backend.decode([*self.newline, id_], skip_special_tokens=False)[1:]
                 partial = "\ufffd" in text and all(character in _BYTE_OF for character in token)
                 spelled = bytes(_BYTE_OF[character] for character in token) if partial else text.encode()
-            self._bytes[id_] = spelled
-        return self._bytes[id_]
+            spellings[id_] = spelled
+        return spellings[id_]
 
     def _encode(self, tokenizer: Tokenizer, text: str | list[str]) -> Encoding:
         try:
@@ -103,32 +159,3 @@ class Vocabulary:
         if not set(self.controls.values()).isdisjoint(pieces.ids):  # Unigram models hold them as ordinary pieces.
             raise BadValue("spells a control token, which this tokenizer cannot keep as text; remove it from the text")
         return pieces
-
-    @cached_property
-    def _plain(self) -> Tokenizer:
-        return self._spelling_out({*self.special_ids, *self.controls.values(), *map(self.token_id, REGION_TOKENS)})
-
-    def _spelling_out(self, ids: set[int]) -> Tokenizer:
-        """A tokenizer that treats these added tokens as ordinary text."""
-        flags = ("single_word", "lstrip", "rstrip", "normalized")
-        clone = clone_backend(
-            self._backend,
-            (
-                AddedToken(token.content, special=id_ in ids, **{flag: getattr(token, flag) for flag in flags})
-                for id_, token in self._added.items()
-            ),
-        )
-        clone.encode_special_tokens = True
-        return clone
-
-
-# Kept beside the tokenizers rather than on a processor: a snapshot fills with use, and would change its pickle.
-_snapshots: WeakKeyDictionary[PreTrainedTokenizerFast, Vocabulary] = WeakKeyDictionary()
-
-
-def vocabulary_of(tokenizer: PreTrainedTokenizerFast) -> Vocabulary:
-    """The tokenizer as it stands now."""
-    snapshot = _snapshots.get(tokenizer)
-    if snapshot is None or snapshot.signature != signature(tokenizer):
-        snapshot = _snapshots[tokenizer] = Vocabulary(tokenizer)
-    return snapshot
