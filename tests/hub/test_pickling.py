@@ -77,5 +77,8 @@ def test_only_bytes_leave_a_worker_unless_it_reads_them(p, read_in_worker):
 
     ((batch, size),) = DataLoader(ROWS, 4, collate_fn=in_worker, num_workers=1, multiprocessing_context="fork")
     expected = collate(ROWS).pixel_values
-    assert type(batch) is BatchFeature and batch.pixel_values.equal(-expected if read_in_worker else expected)
+    saved = pickle.dumps(batch)
+    assert b"divedoc" not in saved and type(pickle.loads(saved)) is BatchFeature
+    assert pickle.loads(saved).pixel_values.equal(batch.pixel_values)
+    assert isinstance(batch, BatchFeature) and batch.pixel_values.equal(-expected if read_in_worker else expected)
     assert (size > expected.nbytes) == read_in_worker

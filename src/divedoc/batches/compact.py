@@ -14,18 +14,20 @@ from ..pixels.values import parse_dtype
 from ..settings import Settings
 from .call import Call
 
+Pending = tuple[Settings, torch.dtype]  # what makes numbers of the bytes
+
 
 class CompactBatch(BatchFeature):
-    """Its pages stay bytes until anything reads the batch, or until it is unpickled, as a plain BatchFeature."""
+    """Its pages stay bytes until anything reads the batch. So batches that wait for their turn stay small too."""
 
     def __init__(self, data: Mapping[str, Any] | None = None, tensor_type: str | None = None) -> None:
-        self.pending: tuple[Settings, torch.dtype] | None = None
+        self.pending: Pending | None = None
         super().__init__(data, tensor_type)
 
     @property
     def data(self) -> dict[str, Any]:
-        if self.pending:
-            self.data = _finished(self._data, *self.pending).data
+        if pending := self.pending:
+            self.data = self._data | {"pixel_values": finish(self._data["pixel_values"], *pending)}
         return self._data
 
     @data.setter
@@ -33,7 +35,10 @@ class CompactBatch(BatchFeature):
         self._data, self.pending = data, None
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return (_finished, (self._data, *self.pending)) if self.pending else (BatchFeature, (self._data,))
+        """Anywhere but on its way out of the worker, it is a plain BatchFeature, which unpickles without this code."""
+        if self.pending and get_worker_info():
+            return _compact, (self._data, self.pending)
+        return BatchFeature, (self.data,)
 
     def __copy__(self) -> BatchFeature:
         return BatchFeature(self.data)
@@ -52,10 +57,10 @@ def deferred(batch: BatchFeature, call: Call) -> BatchFeature:
     """For a batch that was made with dtype uint8 in place of the call's."""
     if "pixel_values" not in batch:
         return batch
-    compact = CompactBatch(batch.data)
-    compact.pending = call.settings, parse_dtype(call.options.dtype or "float32")
-    return compact
+    return _compact(batch.data, (call.settings, parse_dtype(call.options.dtype or "float32")))
 
 
-def _finished(data: Mapping[str, Any], settings: Settings, dtype: torch.dtype) -> BatchFeature:
-    return BatchFeature({**data, "pixel_values": finish(data["pixel_values"], settings, dtype)})
+def _compact(data: Mapping[str, Any], pending: Pending) -> CompactBatch:
+    batch = CompactBatch(data)
+    batch.pending = pending
+    return batch
