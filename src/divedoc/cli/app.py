@@ -159,13 +159,14 @@ def record(
     from ..evaluation.questions import RowReading
     from ..evaluation.tables import read_table
     from .arguments import parse_columns
-    from .processors import load_processor, package_processor, parse_repo
+    from .processors import package_processor, parse_repo, remote_processor
     from .record import record_cases
 
     column_map, source = parse_columns(columns or ()), parse_repo(repo, revision)
     table = read_table(rows, split, column_map)
     reading = RowReading(package_processor(source), image_root or table.folder, column_map, system, allowed_hosts or ())
-    print(f"recorded {counted(record_cases(table, reading, load_processor(source), source, out), 'row')} in {out}")
+    count = record_cases(table, reading, remote_processor(source) or reading.processor, source, out)
+    print(f"recorded {counted(count, 'row')} in {out}")
 
 
 @app.command()

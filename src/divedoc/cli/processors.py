@@ -20,8 +20,12 @@ def package_processor(repo: Repo | None) -> DIVEdocProcessor:
     return DIVEdocProcessor.from_pretrained(repo.source, **repo.options) if repo else embedded_processor()
 
 
-def load_processor(repo: Repo | None) -> ProcessorMixin:
-    """With the repo's own code, where it has ours."""
+def remote_processor(repo: Repo | None) -> ProcessorMixin | None:
+    """With the repo's own code, if it has ours."""
     if repo and own_config(repo):
         return AutoProcessor.from_pretrained(repo.source, trust_remote_code=True, **repo.options)
-    return package_processor(repo)
+    return None
+
+
+def load_processor(repo: Repo | None) -> ProcessorMixin:
+    return remote_processor(repo) or package_processor(repo)

@@ -99,7 +99,7 @@ def token_digests(processor: ProcessorMixin) -> Digests:
     }
     # Spelled by json.dumps as it is by default, since recorded digests depend on each byte.
     digests = {name: sha256(json.dumps(value, sort_keys=True).encode()) for name, value in tokens.items()}
-    return digests | {"vocabulary": vocabulary_digest(json.loads(tokenizer.backend_tokenizer.to_str()))}
+    return digests | {"vocabulary": vocabulary_digest(tokenizer.backend_tokenizer.to_str())}
 
 
 def behaviour_settings(processor: ProcessorMixin) -> dict[str, object]:

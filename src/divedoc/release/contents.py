@@ -27,13 +27,18 @@ def loaded_files(repo: Repo) -> dict[str, bytes]:
     return files | own_modules(repo)
 
 
-def recorded_behaviour(repo: Repo) -> dict[str, dict[str, str]]:
-    """The recorded fingerprints, with the vocabulary's taken from its file, which may have been edited since."""
+def recorded_behaviour(repo: Repo, *, vocabulary: bool) -> dict[str, dict[str, str]]:
+    """The recorded fingerprints, to compare with another release's.
+
+    The vocabulary's is taken from its file, which may have been edited since, and which release 1 did not digest.
+    That takes a second, so leave it out where the two files are equal.
+    """
     recorded = repo.json(CONFIG).get("fingerprints") or {}
-    if recorded:
+    recorded.get("tokens", {}).pop("vocabulary", None)
+    if recorded and vocabulary:
         try:
-            recorded.setdefault("tokens", {})["vocabulary"] = vocabulary_digest(repo.json(VOCABULARY))
-        except (KeyError, TypeError):
+            recorded.setdefault("tokens", {})["vocabulary"] = vocabulary_digest(repo.path(VOCABULARY).read_bytes())
+        except (KeyError, TypeError, ValueError):
             raise ValueError(f"{VOCABULARY} in {repo} is not a tokenizer; fetch it again") from None
     return recorded
 

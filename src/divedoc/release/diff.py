@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..hub.names import TEMPLATE
+from ..hub.names import TEMPLATE, VOCABULARY
 from ..hub.repo import Repo
 from .contents import changed_settings, differing, loaded_files, recorded_behaviour, stored_settings
 from .lock import Lock, changed_behaviour
@@ -12,8 +12,9 @@ BEHAVIOUR_SETTINGS = ("image_processor.", "region_frame", "tokenizer.", "named_c
 
 def diff_releases(a: str, b: str) -> list[str]:
     old, new = Repo.parse(a), Repo.parse(b)
-    old_prints, new_prints = recorded_behaviour(old), recorded_behaviour(new)
     old_files, new_files = _files(old), _files(new)
+    vocabulary = old_files.get(VOCABULARY) != new_files.get(VOCABULARY)
+    old_prints, new_prints = (recorded_behaviour(release, vocabulary=vocabulary) for release in (old, new))
     old_settings, new_settings = stored_settings(old), stored_settings(new)
     lines = [
         f"file {name}: {'added' if name not in old_files else 'removed' if name not in new_files else 'changed'}"

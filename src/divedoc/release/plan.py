@@ -135,12 +135,7 @@ def _check_version(remote: Remote, lock: Lock, tag: str) -> None:
         previous = Lock.of(release)
         if previous is None:  # A model's repo may have version tags of its own.
             continue
-        # Release 1 recorded no digest of its vocabulary, so where that file differs, it is taken from the file.
-        behaviour = (
-            previous.fingerprints
-            if previous.files.get(VOCABULARY) == lock.files[VOCABULARY]
-            else recorded_behaviour(release)
-        )
+        behaviour = recorded_behaviour(release, vocabulary=previous.files.get(VOCABULARY) != lock.files[VOCABULARY])
         if version[0] <= newest[0] and (changed := changed_behaviour(behaviour, lock.fingerprints)):
             raise ValueError(
                 f"{tag} behaves differently from {name} ({', '.join(changed)}), so the major version must rise; "
