@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ..settings import Size
-from .arrays import array_image
+from .arrays import MODES, array_image
 from .memory import Memory, array_memory, image_memory
 
 Transpose = Image.Transpose
@@ -29,8 +29,21 @@ class Bitmap:
 
     @property
     def size(self) -> Size:
-        height, width = self.pixels.shape[:2] if isinstance(self.pixels, np.ndarray) else self.pixels.size[::-1]
+        width, height = self._stored_size
         return (height, width) if self.transpose in SWAPS_AXES else (width, height)
+
+    @property
+    def _stored_size(self) -> Size:
+        return (self.pixels.shape[1], self.pixels.shape[0]) if isinstance(self.pixels, np.ndarray) else self.pixels.size
+
+    @property
+    def mode(self) -> str:
+        return MODES[self.pixels.shape[2]] if isinstance(self.pixels, np.ndarray) else self.image.mode
+
+    def channel(self, index: int) -> Bitmap:
+        if isinstance(self.pixels, np.ndarray):
+            return replace(self, pixels=self.pixels[:, :, index : index + 1])
+        return replace(self, pixels=self.image.getchannel(index))
 
     @cached_property
     def image(self) -> Image.Image:
@@ -49,11 +62,15 @@ class Bitmap:
 
     def crop(self, box: tuple[int, int, int, int]) -> Image.Image:
         left, top, right, bottom = (box[1], box[0], box[3], box[2]) if self.transpose in SWAPS_AXES else box
+        width, height = self._stored_size
         if self.transpose in MIRRORS_STORED_X:
-            left, right = self.image.width - right, self.image.width - left
+            left, right = width - right, width - left
         if self.transpose in MIRRORS_STORED_Y:
-            top, bottom = self.image.height - bottom, self.image.height - top
-        part = self.image.crop((left, top, right, bottom))
+            top, bottom = height - bottom, height - top
+        if isinstance(self.pixels, np.ndarray):  # Pillow's copy of the whole would take four bytes a pixel.
+            part = array_image(self.pixels[top:bottom, left:right], 255)
+        else:
+            part = self.image.crop((left, top, right, bottom))
         return part if self.transpose is None else part.transpose(self.transpose)
 
     def turned_clockwise(self) -> Bitmap:

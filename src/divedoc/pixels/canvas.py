@@ -50,8 +50,15 @@ def draw(
         else:
             placement = (np.random.random(), np.random.random()) if settings.random_padding else None
             slots_of.setdefault(Job(page, placement), []).append(slot)
-    side_by_side, threads_each = _share_threads(slots_of, settings)
-    for_each(slots_of, lambda job: canvases.draw(job, slots_of[job], threads_each), side_by_side)
+    threads, side_by_side = _share_threads(slots_of, settings)
+
+    def draw_page(job: Job) -> None:
+        bitmap = job.page.decode()
+        # The last pages get the threads that have run out of pages.
+        canvases.draw(job, bitmap, slots_of[job], threads // min(side_by_side, len(slots_of)))
+        del slots_of[job]
+
+    for_each(list(slots_of), draw_page, side_by_side)
 
     def deliver(pixels: torch.Tensor, settings: Settings) -> torch.Tensor:
         if settings.data_format == "channels_last":
@@ -98,8 +105,8 @@ class Canvases:
     def blank(self, slot: int) -> None:
         bits(self.tensors[slot])[:] = bits(value_table(self.settings, self.dtype))[:, :1, None]
 
-    def draw(self, job: Job, slots: Sequence[int], threads: int) -> None:
-        bitmap, scale = job.page.decode(), self.settings
+    def draw(self, job: Job, bitmap: Bitmap, slots: Sequence[int], threads: int) -> None:
+        scale = self.settings
         with naming(job.page.name):
             plan = plan_page(bitmap.size, self.settings, job.placement)
         if bitmap.from_fractions and not scale.do_rescale:
@@ -136,7 +143,7 @@ def _back_end(plan: Plan) -> BackEnd:
 
 
 def _share_threads(jobs: Collection[Job], settings: Settings) -> tuple[int, int]:
-    """How many pages to work on at once, and with how many threads each.
+    """How many threads to use, and how many pages to work on at once.
 
     Decoding a file takes one thread, so pages go side by side, as far as they fit the memory of one largest page.
     """
@@ -145,5 +152,4 @@ def _share_threads(jobs: Collection[Job], settings: Settings) -> tuple[int, int]
     swollen = [min(settings.size) ** 2 * max(size) // max(min(size), 1) // 2 for size in sizes]
     largest = max(*map(math.prod, sizes), *swollen)
     threads = torch.get_num_threads() if largest > THREAD_PIXELS else 1
-    side_by_side = max(1, min(threads, len(jobs), MAX_PAGE_PIXELS // largest))
-    return side_by_side, threads // side_by_side
+    return threads, max(1, min(threads, len(jobs), MAX_PAGE_PIXELS // largest))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -22,7 +23,9 @@ MOST_COLOUR_PIXELS = 100_000_000  # Beyond this, channels go one by one, at a by
 
 
 def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
-    bitmap = _resized(Bitmap(bitmap.image, bitmap.transpose), plan.steps, threads)
+    if isinstance(bitmap.pixels, Image.Image):
+        bitmap = Bitmap(bitmap.image, bitmap.transpose)  # converted once
+    bitmap = _resized(bitmap, plan.steps, threads)
     (left, top), (width, height) = plan.corner, plan.size
 
     def paint(span: tuple[int, int]) -> None:
@@ -44,13 +47,10 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
 
 
 def _resized(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Bitmap:
-    def channel(index: int) -> Bitmap:
-        return _resized(Bitmap(bitmap.image.getchannel(index), bitmap.transpose), steps, threads)
-
-    if bitmap.image.mode == "RGB" and _is_grey(Bitmap(bitmap.image), threads):
-        return channel(0)
-    if bitmap.image.mode == "RGB" and any(math.prod(step.size) > MOST_COLOUR_PIXELS for step in steps):
-        return Bitmap(Image.merge("RGB", [channel(index).image for index in range(3)]))
+    if bitmap.mode == "RGB" and _is_grey(replace(bitmap, transpose=None), threads):
+        return _resized(bitmap.channel(0), steps, threads)
+    if bitmap.mode == "RGB" and any(math.prod(step.size) > MOST_COLOUR_PIXELS for step in steps):
+        return Bitmap(Image.merge("RGB", [_resized(bitmap.channel(index), steps, threads).image for index in range(3)]))
     for group in _groups(steps):
         bitmap = Bitmap(_run_in_strips(bitmap, group, threads))
     return bitmap
@@ -86,7 +86,7 @@ def _run_in_strips(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Image
     axis = 1 - (first.axis if isinstance(first, Pass) else ACROSS)  # the one that is cut into strips
     block = last.factor[axis] if isinstance(last, Reduce) else 1
     lines = max(NARROWEST_STRIP, STRIP_PIXELS // first.size[1 - axis])
-    result = Image.new(bitmap.image.mode, last.size, None)
+    result = Image.new(bitmap.mode, last.size, None)
 
     def work(span: tuple[int, int]) -> None:
         box, corner = [0, 0, *bitmap.size], [0, 0]

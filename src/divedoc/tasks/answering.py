@@ -141,19 +141,21 @@ class Asker:
             own = options.get("stopping_criteria") or ()
             options["stopping_criteria"] = StoppingCriteriaList([*own, StopWords(self.stops, length)])
         output = self.model.generate(**inputs, **options)
-        rows = output.sequences[:, length:].tolist()
-        beams = getattr(output, "beam_indices", None)
-        origins = [[row] * len(ids) for row, ids in enumerate(rows)] if beams is None else beams.tolist()
-        return [self._reply(ids, origin, output.logits) for ids, origin in zip(rows, origins, strict=True)]
+        ids = output.sequences[:, length:]
+        origins = getattr(output, "beam_indices", None)  # which row of each step's logits a token was chosen from
+        if origins is None:
+            origins = torch.arange(len(ids), device=ids.device)[:, None].expand_as(ids)
+        steps = zip(output.logits, origins.T, ids.T, strict=False)
+        scores = torch.stack([logits.float().log_softmax(-1)[rows, chosen] for logits, rows, chosen in steps], 1)
+        return list(map(self._reply, ids.tolist(), origins.tolist(), scores.cpu()))
 
-    def _reply(self, ids: list[int], origins: Sequence[int], logits: Sequence[torch.Tensor]) -> Reply:
-        """`origins` says which row of each step's logits a token was chosen from."""
+    def _reply(self, ids: list[int], origins: Sequence[int], scores: torch.Tensor) -> Reply:
+        """`scores` are the tokens' log-probabilities. A beam that has ended has negative origins."""
         length = next((index + 1 for index, id_ in enumerate(ids) if id_ in self.end_ids), len(ids))
         if self.stops.find(ids[:length]) is not None:
             length = next(count for count in range(1, length + 1) if self.stops.find(ids[:count]) is not None)
         ids = [id_ for id_, origin in zip(ids[:length], origins, strict=False) if origin >= 0]
-        steps = torch.stack([logits[step][origins[step]] for step in range(len(ids))])
-        confidence = steps.float().log_softmax(-1)[range(len(ids)), ids].mean().exp().item()
+        confidence = scores[: len(ids)].mean().exp().item()
         if math.isnan(confidence):
             raise ValueError(f"the model's logits are NaN in {self.model.dtype}; load it in bfloat16 or float32")
         spoken = [self.stops.vocabulary.eos_id if id_ in self.end_ids else id_ for id_ in ids]
