@@ -175,11 +175,29 @@ STORED = {
     "packed": lambda values: values,
     "planar": lambda values: values.transpose(2, 0, 1).copy().transpose(1, 2, 0),
     "one of three": lambda values: values[..., :1],
-    "three of four": lambda values: np.dstack([values, values])[::-1, :, 1:4],
+    "blue first": lambda values: values[..., ::-1].copy()[..., ::-1],
+    "blue first, padded": lambda values: np.dstack([values[..., ::-1], values[..., :1]])[..., 2::-1],
+    "padded": lambda values: np.dstack([values, values[..., :1]])[::-1, :, :3],
+    "padded in front": lambda values: np.dstack([values[..., :1], values])[..., 1:],
+    "planar, blue first": lambda values: values.transpose(2, 0, 1).copy().transpose(1, 2, 0)[..., ::-1],
+    "three of six": lambda values: np.dstack([values, values])[::-1, :, 1:4],
 }
 
 
-@settings(max_examples=150)
+@pytest.mark.parametrize("kind", STORED)
+def test_any_memory_gives_the_same_image(kind):
+    stored = STORED[kind](noise(70, 9))
+    expected = np.asarray(stored.convert("RGB")) if isinstance(stored, Image.Image) else stored
+    assert (np.asarray(Bitmap(stored).to_image()) == expected).all()
+
+
+def test_no_byte_beyond_an_array_is_read():
+    block = np.zeros((9, 70, 4), np.uint8)
+    assert memory.array_memory(block[..., :3]).step == memory.array_memory(block[:8, :, 1:]).step == 4
+    assert memory.array_memory(block[..., 1:]).step == memory.array_memory(block[::-1, :, :0:-1]).step == 3
+
+
+@settings(max_examples=250)
 @given(
     size=st.tuples(st.integers(5, 300), st.integers(5, 300)),
     kind=st.sampled_from(list(STORED)),

@@ -53,13 +53,34 @@ def array_image(array: Array, white: int) -> Image.Image:
     image = Image.new(MODES[channels], (width, height), None)
     for top, strip in _strips(array):
         strip = strip if strip.dtype == np.uint8 else to_bytes(strip, white)
-        if channels > 1 and strip.flags.c_contiguous:
+        if packed := packed_pixels(strip):
+            part = Image.frombytes("RGB", (width, len(strip)), np.ascontiguousarray(packed[0]).data, "raw", packed[1])
+        elif channels > 1 and strip.flags.c_contiguous:
             part = Image.fromarray(strip)
         else:  # Pillow interleaves planes many times faster than NumPy does.
             planes = [Image.fromarray(np.ascontiguousarray(strip[:, :, channel])) for channel in range(channels)]
             part = Image.merge(image.mode, planes)
         image.paste(part, (0, top))
     return image
+
+
+def packed_pixels(array: np.ndarray) -> tuple[np.ndarray, str] | None:
+    """Where three channels of bytes lie side by side: the whole pixels as they are stored, and the name of their order.
+
+    >>> whole, order = packed_pixels(np.zeros((5, 7, 4), np.uint8)[:, :, 2::-1])
+    >>> whole.shape, order
+    ((5, 7, 4), 'BGRX')
+    """
+    (height, width, channels), (row_step, step, channel_step) = array.shape, array.strides
+    if channels != 3 or step not in (3, 4) or abs(channel_step) != 1:
+        return None
+    forwards, base = array[:, :, ::channel_step], array.base
+    if step == 4:  # The last pixel's fourth byte must be in the same allocation.
+        end = forwards.ctypes.data + max(row_step, 0) * (height - 1) + step * width
+        if not (isinstance(base, np.ndarray) and base.flags.c_contiguous and end <= base.ctypes.data + base.nbytes):
+            return None
+    whole = np.lib.stride_tricks.as_strided(forwards, (height, width, step), forwards.strides, writeable=False)
+    return whole, "RGB"[::channel_step].ljust(step, "X")
 
 
 def _strips(array: Array) -> Iterator[tuple[int, np.ndarray]]:

@@ -12,14 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from .arrays import packed_pixels
+
 HEADER_BYTES = 96  # of Pillow's C structure for an image, which is longer than that
 
 
 class Memory(NamedTuple):
-    rows: np.ndarray  # the address of each
+    rows: np.ndarray  # the address of each one's first byte
     width: int
     step: int  # from one pixel to the next, in bytes
-    channel_step: int
+    channel_step: int  # -1 where pixels are stored blue first
     channels: int
     palette: np.ndarray | None  # (3, 256), where the pixels are indices
     owner: object  # keeps the pixels alive
@@ -28,11 +30,11 @@ class Memory(NamedTuple):
 def array_memory(array: np.ndarray) -> Memory:
     """Of a (height, width, 1 or 3) array of bytes."""
     height, width, channels = array.shape
-    is_packed = channels == 3 and array.strides[1:] == (3, 1)
-    if not is_packed and array.strides[1] != 1:
-        array, is_packed = np.ascontiguousarray(array), channels == 3
-    rows = array.ctypes.data + np.arange(height, dtype=np.int64) * array.strides[0]
-    return Memory(rows, width, *((3, 1) if is_packed else (1, array.strides[2])), channels, None, array)
+    if array.strides[1] != 1 and not packed_pixels(array):
+        array = np.ascontiguousarray(array)
+    packed = packed_pixels(array)
+    rows = (packed[0] if packed else array).ctypes.data + np.arange(height, dtype=np.int64) * array.strides[0]
+    return Memory(rows, width, array.strides[1] if packed else 1, array.strides[2], channels, None, array)
 
 
 def image_memory(image: Image.Image) -> Memory:

@@ -10,7 +10,6 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ..errors import BadValue
 from ..limits import check_aspect_ratio, check_file_pages
@@ -45,10 +44,10 @@ class Pdf:
             check_fonts(page)
             # At this scale the plan's first resize has nothing to do. The hair less keeps PDFium's ceil() on it.
             scale = min(min(self.canvas) / min(width, height), math.sqrt(math.prod(self.size) / (width * height)))
-            options = {"rev_byteorder": True, "prefer_bgrx": True, "bitmap_maker": _new_bitmap}  # 4 bytes are quicker.
-            with closing(page.render(scale=scale * (1 - 1e-9), **options)) as bitmap:
-                size = bitmap.width, bitmap.height
-                return Bitmap(Image.frombuffer("RGBX", size, bitmap.buffer, "raw", "RGBX", 0, 1))
+            # PDFium is quickest in its own order, BGRx.
+            with closing(page.render(scale * (1 - 1e-9), prefer_bgrx=True, bitmap_maker=_new_bitmap)) as bitmap:
+                pixels = np.frombuffer(bitmap.buffer, np.uint8).reshape(bitmap.height, bitmap.width, 4)
+                return Bitmap(pixels[:, :, 2::-1])
 
 
 def _new_bitmap(width: int, height: int, **options: Any) -> Handle:

@@ -65,7 +65,9 @@ def _read_spans(
 ) -> int:
     """Write the same pixels of some stored rows, for each channel that has a target. Returns 1 unless they are grey."""
     tinted, step, mirror, palette = 0, source.step, source.mirror, source.palette
-    red, green, blue = targets
+    if step > 1 and source.channel_step < 0:
+        targets = targets[2], targets[1], targets[0]
+    one, two, three = targets
     first = channel * source.channel_step if step == 1 and source.channels > 1 else 0
     first += (source.width - 1 - start if mirror else start) * step
     stride = -step if mirror else step
@@ -75,7 +77,7 @@ def _read_spans(
         for next_x in range(0, count if count >= LANES else 0, LANES):
             x = min(next_x, count - LANES)  # The last vector overlaps the one before it.
             place = x * stride + lowest
-            tinted |= gather(row + place, coming + place, step, mirror, red, green, blue, offset + x)
+            tinted |= gather(row + place, coming + place, step, mirror, one, two, three, offset + x)
         for x in range(count if count < LANES else 0):
             pixel = row + x * stride
             for index in range(3):

@@ -129,9 +129,9 @@ def gather(
     coming: Value,
     step: Value,
     mirror: Value,
-    red: Value,
-    green: Value,
-    blue: Value,
+    one: Value,
+    two: Value,
+    three: Value,
     offset: Value,
 ) -> Value:
     """Split pixels that are 1, 3 or 4 bytes apart, and write each channel that has an address at `offset` from it.
@@ -147,7 +147,7 @@ def gather(
             for channel, plane in enumerate(planes):
                 code.ir.store(code.pick(packed, packed, range(channel % width, width * LANES, width)), plane)
     vectors = [code.ir.load(plane) for plane in planes]
-    for forwards, target in zip(vectors, (red, green, blue), strict=True):
+    for forwards, target in zip(vectors, (one, two, three), strict=True):
         with code.when(target, "!=", 0):
             backwards = code.pick(forwards, forwards, reversed(range(LANES)))
             code.store(code.ir.select(code.ir.trunc(mirror, BIT), backwards, forwards), code.ir.add(target, offset))
