@@ -1,22 +1,18 @@
-"""Render PDF pages through pypdfium2, and refuse those of which it would show less than a viewer does."""
+"""Read PDFs through pypdfium2, and refuse those of which it would show less than a viewer does."""
 
 from __future__ import annotations
 
 import io
-import math
 import os
 import re
-from contextlib import closing
-from typing import Any
-
-import numpy as np
 
 from ..errors import BadValue
-from ..limits import check_aspect_ratio, check_file_pages
+from ..limits import check_file_pages
 from ..settings import Size
 from .bitmap import Bitmap
-from .fonts import check_fonts
 from .pdfium import Handle, PdfHandle, library
+from .render_pool import render_page
+from .rendering import largest_render
 from .sources import File
 
 END_MARK = re.compile(rb"%%EOF|startxref\s+\d+(?:\s*%%?E?O?F?)?")
@@ -31,29 +27,14 @@ class Pdf:
             self.count = len(document)
             check_file_pages(self.count)
             _check_has_real_pages(document)
-        self.size = (2 * canvas[0], 2 * canvas[1])  # A long, thin page is rendered with no more pixels than this.
+        self.size = largest_render(canvas)
 
     def points(self, number: int) -> Size:
         with self.handle.document() as document:
             return document.get_page_size(number)
 
     def read(self, number: int) -> Bitmap:
-        with self.handle.document() as document, closing(document[number]) as page:
-            width, height = page.get_size()  # with the page's rotation applied
-            check_aspect_ratio(width, height)
-            check_fonts(page)
-            # At this scale the plan's first resize has nothing to do. The hair less keeps PDFium's ceil() on it.
-            scale = min(min(self.canvas) / min(width, height), math.sqrt(math.prod(self.size) / (width * height)))
-            # PDFium is quickest in its own order, BGRx.
-            with closing(page.render(scale * (1 - 1e-9), prefer_bgrx=True, bitmap_maker=_new_bitmap)) as bitmap:
-                pixels = np.frombuffer(bitmap.buffer, np.uint8).reshape(bitmap.height, bitmap.width, 4)
-                return Bitmap(pixels[:, :, 2::-1])
-
-
-def _new_bitmap(width: int, height: int, **options: Any) -> Handle:
-    """In NumPy's memory, which outlives PDFium's handle on it, and comes in huge pages that are quick to touch."""
-    memory = np.ctypeslib.as_ctypes(np.empty(4 * width * height, np.uint8))
-    return library()[0].PdfBitmap.new_native(width, height, **options, buffer=memory)
+        return Bitmap(render_page(self.handle, number, self.canvas))
 
 
 def _without_junk(file: File) -> File:
