@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
@@ -18,6 +20,7 @@ from divedoc.tasks.codec import MaskCodec
 
 from .harness import Bench, draw_page, race, table
 
+ROOT = Path(__file__).parent.parent
 NEW_TOKENS = 8
 MODEL_METHODS = ("generate", "get_image_features", "from_pretrained")
 
@@ -26,6 +29,11 @@ def command(*arguments: object) -> None:
     """In this process, so that the time is not that of importing torch."""
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         app(list(map(str, arguments)), standalone_mode=False)
+
+
+def evaluate(rows: Path, model: Path) -> None:
+    out = rows.with_name(str(time.time_ns()))
+    command("evaluate", rows, "-o", out, "--model", model, "--max-new-tokens", NEW_TOKENS)
 
 
 def write_table(folder: Path, pages: int) -> Path:
@@ -52,13 +60,12 @@ def cases(toy: Path, rows: Path, n: int) -> dict[str, Callable[[], Any]]:
         {"texts": [{"user": "Who?", "assistant": "Me"}]},
         {"ground_truth": json.dumps({"gt_parse": {"question": "Who?", "answer": "Me"}})},
     ]
-    model_options = "--model", toy, "--max-new-tokens", NEW_TOKENS
     return {
         "`answer`, 2 pages": partial(processor.answer, model, pdf, "Who?", max_new_tokens=NEW_TOKENS),
-        "`divedoc ask`, 2 pages": partial(command, "ask", pdf, "-q", "Who?", *model_options),
-        "`divedoc evaluate`, 8 questions": lambda: command(
-            "evaluate", rows, "-o", rows.with_name(str(time.time_ns())), *model_options
+        "`divedoc ask`, 2 pages": partial(
+            command, "ask", pdf, "-q", "Who?", "--model", toy, "--max-new-tokens", NEW_TOKENS
         ),
+        "`divedoc evaluate`, 8 questions": partial(evaluate, rows, toy),
         "`encode_regions`, 10 masks": partial(processor.encode_regions, regions, page.size, codec),
         "`decode_masks`, 10 masks": partial(processor.decode_masks, text, page.size, codec),
         "`draw_regions`, 10 masks": partial(processor.draw_regions, page, found, masks),
@@ -68,7 +75,7 @@ def cases(toy: Path, rows: Path, n: int) -> dict[str, Callable[[], Any]]:
     }
 
 
-def own_share(evaluate: Callable[[], Any]) -> float:
+def own_share(work: Callable[[], Any]) -> float:
     """The part of the time that is spent outside the model's methods."""
     spans = []
 
@@ -87,7 +94,7 @@ def own_share(evaluate: Callable[[], Any]) -> float:
             model = DIVEdocForConditionalGeneration
             patches.enter_context(patch.object(model, name, timed(getattr(model, name))))
         start = time.perf_counter()
-        evaluate()
+        work()
         return 1 - sum(spans) / (time.perf_counter() - start)
 
 
@@ -99,10 +106,14 @@ def tasks(bench: Bench) -> str:
     weights: dict[str, Any] = {name: tensor.numpy() for name, tensor in MaskCodec().state_dict().items()}
     weights["_vq_vae._embedding"] = weights.pop("codebook")
     np.savez(toy / "codec.npz", **weights)
-    small, large = (cases(toy, write_table(toy.with_name(f"table{n}"), 2 * n), n) for n in (1, 10))
+    tables = {n: write_table(toy.with_name(f"table{n}"), 2 * n) for n in (1, 10)}
+    small, large = (cases(toy, rows, n) for n, rows in tables.items())
     rows = [[name, *race(small[name], large[name], rounds=1)] for name in small]
-    share = own_share(large["`divedoc evaluate`, 8 questions"])
+    stub = toy.with_name("stub")
+    subprocess.run([sys.executable, ROOT / "modeling_stub.py", stub], check=True, capture_output=True)
+    shares = [own_share(partial(evaluate, tables[10], model)) for model in (stub, toy)]
     return (
         f"{table(['Work', 'ms', 'At 10x'], rows)}\n\n"
-        f"Of the larger `evaluate`, {share:.1%} is spent outside the model (target: under 5%)."
+        f"With the toy that `modeling_stub.py` saves, {shares[0]:.1%} of the larger `evaluate` is spent outside the "
+        f"model (target: under 5%). With the table's smaller model and large vocabulary, it is {shares[1]:.1%}."
     )
