@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` answers without loading torch."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -216,6 +218,9 @@ def push(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # The process is ours. Searching torch's objects for cycles, at import and exit, takes 2 s.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="divedoc")
     except (OSError, TypeError, ValueError) as error:

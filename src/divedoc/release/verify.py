@@ -23,7 +23,9 @@ IMPORT = "from transformers import AutoProcessor"
 CHECK = """
 import sys
 sys.path[:] = filter(None, sys.path)  # No file of the current folder may pass for a library.
-import pathlib
+import atexit, gc, pathlib
+gc.set_threshold(200_000)  # As in `cli.main`, these save seconds.
+atexit.register(gc.freeze)
 try:
     exec(sys.argv[1])
     if sys.argv[2]:
