@@ -24,6 +24,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+STARTUP = Path(__file__).parent / "startup"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+
+
+def pytest_collection_modifyitems(items):
+    """The examples take longest, so they do not come last, when one worker would wait for the other."""
+    items.sort(key=lambda item: item.path.name != "test_examples.py")
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("online") and not os.environ.get("DIVEDOC_ONLINE"):

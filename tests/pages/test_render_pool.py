@@ -147,6 +147,7 @@ def test_remote_code_has_helpers_which_outlive_a_fork_but_not_the_program(toy, t
     (tmp_path / "pages.pdf").write_bytes(pdf_of(*[(90, 120)] * 12))
     code = """
         import os, sys, time, torch, transformers
+        sys.modules["numba"] = None  # whose compiling is beside the point
         torch.set_num_threads(2)
         processor = transformers.AutoProcessor.from_pretrained(sys.argv[1], trust_remote_code=True)
         call = lambda: processor("pages.pdf", "Who?", size=600, dtype="uint8", return_tensors="np").pixel_values
