@@ -24,6 +24,8 @@ def test_what_users_do_with_the_tokenizer_does_not_leak_into_calls(page):
     expected = processor(page, "a long question")
     processor.tokenizer(["abc", "d"], truncation=True, max_length=2, padding=True, split_special_tokens=True)
     assert_same(processor(page, "a long question"), expected)
+    processor.tokenizer("a", "bcd", truncation="only_second", max_length=2)
+    assert_same(processor(page, "a long question"), expected)
     assert processor.files() == tiny().files()
 
 

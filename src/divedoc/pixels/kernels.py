@@ -47,10 +47,10 @@ def _record(fields: str) -> np.dtype:
 SOURCE = _record("width step channel_step channels palette swap mirror")
 # A step's output: `wrap + 1` rows of a ring, of which the first holds row `top`, and which is filled up to row `done`.
 # Each channel has a first stage of its own, in `readers`, which may hold the rows from `read_from` on already.
+# A pass `is_mix` if it has two taps, whose weights add up to 1.
 STAGE = _record(
     "kind width height ring pitch wrap top bottom done firsts weights taps is_mix across down read_from standing"
 )
-# A pass `is_mix` if it has two taps, whose weights add up to 1.
 # Where the page lies on the canvas, and a table of 256 values of `size` bytes for each channel.
 # Where `scale` gives the very same values, which is quicker, `line` has its two numbers.
 CANVAS = _record("width height left top table size tables_alike line")

@@ -26,7 +26,7 @@ from .instructions import (
 PRECISION = 22  # fractional bits of a weight
 HALF = 1 << (PRECISION - 17)  # half a grey level, in the units of a weight's high half
 PAIR_BYTES = 8  # Two weights are stored as their low halves, which are signed, and then their high halves.
-USUAL_PAIRS = (2, 3)  # Code of their own for these saves a tenth of the time.
+USUAL_PAIRS = (2, 3)  # Pages of the usual sizes have these, which get loops of their own.
 REPEATED = 0x01010101  # A byte times this is its 255ths, to 32 binary places.
 
 

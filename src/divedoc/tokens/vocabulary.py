@@ -121,12 +121,17 @@ class Vocabulary:
         """Ids of a question or an answer. Control tokens spelled in it stay text; loc and seg tokens are tokens."""
         if not text:
             return []
-        if self._quick_texts > 0 and len(text) <= QUICK_LENGTH and not self._backend.encode_special_tokens:
+        if self._quick_texts > 0 and len(text) <= QUICK_LENGTH and self._is_untouched:
             self._quick_texts -= 1
             ids = self._encode(self._last.prose, text).ids
             if ids == self._backend.encode(text, add_special_tokens=False).ids:  # so no new token bears on this text
                 return ids
         return self._encode(self._current.prose, text).ids
+
+    @property
+    def _is_untouched(self) -> bool:
+        """A user's own call of the tokenizer leaves its options set."""
+        return not (self._backend.truncation or self._backend.encode_special_tokens)
 
     def encode_words(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Ids, each one's word, and its character span in that word. No piece spans words, and all of it is text."""
