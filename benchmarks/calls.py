@@ -58,9 +58,9 @@ def time_pages(bench: Bench) -> list[PageTimes]:
             with mock.patch.object(canvas, "numba_back_end", lambda: None):
                 call(bench.ours)
 
-        times = race(
-            lambda: call(bench.ours),
-            lambda: call(bench.peer),
+        # The worst of many pages is the one whose times were least lucky, unless each has many rounds.
+        times = race(lambda: call(bench.ours), lambda: call(bench.peer), rounds=21)
+        times += race(
             lambda: call(bench.ours, path),
             lambda: call(bench.peer, Image.open(path).convert("RGB")),
             without_numba,

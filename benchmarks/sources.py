@@ -25,7 +25,7 @@ def time_pdfs(bench: Bench) -> list[list[float]]:
         race(
             partial(bench.ours, path, "What is the total?", return_tensors="pt"),
             partial(stock_pdf, bench.peer, path),
-            rounds=5,
+            rounds=15,
         )
         for path in bench.pdfs
     ]
@@ -61,5 +61,5 @@ def time_loaders(bench: Bench, **options: Any) -> list[float]:
         pages = sum(len(batch["pixel_values"]) for batch in loader)
         return 1000 * (time.perf_counter() - start) / pages
 
-    _, *epochs = ([epoch(loader) for loader in loaders] for _ in range(4))
+    _, *epochs = ([epoch(loader) for loader in loaders] for _ in range(6))
     return list(map(statistics.median, zip(*epochs, strict=True)))

@@ -230,9 +230,9 @@ def _paint(
 ) -> None:
     """Write canvas rows of the channels from `first` to `stop`: black, and where the page lies, its rows."""
     size = canvas.size
-    length = canvas.width * size
+    length, on_page = canvas.width * size, True
     for y in range(top, bottom):
-        on_page = 0 <= y - canvas.top < page.height
+        was_on_page, on_page = on_page, 0 <= y - canvas.top < page.height
         pixels = _row(page, y - canvas.top) - canvas.left if on_page else work
         values = work + canvas.width + -canvas.width % LANES
         for x in range(canvas.left - LANES if on_page else -LANES, -LANES, -LANES):
@@ -240,7 +240,7 @@ def _paint(
         for x in range(canvas.left + page.width if on_page else 0, canvas.width, LANES):
             fill(pixels + x, 0)
         for channel in range(first, stop):
-            if channel == first or not canvas.tables_alike:
+            if (channel == first and (on_page or was_on_page)) or not canvas.tables_alike:
                 for x in range(0, canvas.width, LANES):
                     if canvas.line:
                         scale(pixels + x, canvas.line, values + x * size)
