@@ -185,6 +185,8 @@ def test_an_orientation_in_xmp_alone_is_ignored(p, format):
     content = saved(CLEAN, format, xmp=xmp, pnginfo=texts, tiffinfo={700: xmp})
     for source in content, Image.open(io.BytesIO(content)):
         assert p.load_pages(source)[0].size == (90, 120)
+        if format in ("PNG", "TIFF"):
+            np.testing.assert_array_equal(pixels(p, source), pixels(p, CLEAN))
     exif[274] = 6
     assert p.load_pages(saved(CLEAN, format, xmp=xmp, pnginfo=texts, exif=exif))[0].size == (120, 90)
 

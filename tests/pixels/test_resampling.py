@@ -16,13 +16,22 @@ from PIL import Image
 from divedoc import DIVEdocImageProcessor
 from divedoc.files import write_files
 from divedoc.hub.digests import REFERENCE_DIGESTS, REFERENCE_SETTINGS
-from divedoc.hub.fingerprints import pixel_digests
+from divedoc.hub.fingerprints import pattern, pixel_digests
 from divedoc.pages import memory
 from divedoc.pages.bitmap import Bitmap
 from divedoc.pixels import strips, tiles
 from divedoc.pixels.plan import plan_page
 from divedoc.pixels.values import bits, value_table
 from divedoc.settings import Settings
+
+
+def block_means(image, across, down):
+    """`Image.reduce` of Pillow 11: it multiplies by a truncated inverse, where 13.1 divides."""
+    sums = np.dstack([image, np.ones(image.size[::-1], np.int64)])
+    sums = np.add.reduceat(np.add.reduceat(sums, range(0, image.height, down)), range(0, image.width, across), 1)
+    totals, area = sums[..., :3], sums[..., 3:]
+    inverse = (np.float32(2**24) / area.astype(np.float32)).astype(np.int64)
+    return Image.fromarray(((totals + area // 2) * inverse >> 24).astype(np.uint8))
 
 
 def obvious(image, width, height, resample):
@@ -43,7 +52,7 @@ def obvious(image, width, height, resample):
     w, h = max(w, 1), max(h, 1)
     across, down = max(image.width // w // 2, 1), max(image.height // h // 2, 1)
     extent = image.width / across, image.height / down
-    image = resize(image.reduce((across, down)), (w, h), Image.Resampling.BICUBIC, extent)
+    image = resize(block_means(image, across, down), (w, h), Image.Resampling.BICUBIC, extent)
     canvas = Image.new("RGB", (width, height))
     canvas.paste(image, ((width - image.width) // 2, (height - image.height) // 2))
     return np.asarray(canvas).transpose(2, 0, 1)
@@ -94,6 +103,14 @@ def test_kernels_equal_pillow_on_noise(short, ratio, tall, canvas, tint, resampl
     np.testing.assert_array_equal(fast, plain)
     if ratio < 3:
         np.testing.assert_array_equal(fast, obvious(image, *canvas, resample))
+
+
+def test_blocks_are_averaged_as_in_training_on_every_pillow(either_path):
+    """The digest is of what DonutImageProcessor gives, on transformers 4.57 and Pillow 11.1."""
+    encode, digest = DIVEdocImageProcessor(size=40), hashlib.sha256()
+    for size in (30, 200), (200, 30), (17, 301), (601, 19):
+        digest.update(encode(pattern(*size, 3), dtype="uint8")["pixel_values"][0])
+    assert digest.hexdigest()[:16] == "681b044fec306eea"
 
 
 @pytest.mark.parametrize("resample", range(6))
@@ -149,8 +166,8 @@ def test_compiled_code_is_cached_survives_a_damaged_cache_and_needs_none(tmp_pat
     assert run_python(code, cwd=tmp_path, **nowhere).stdout.split() == ["0", "1"]
     blocked.unlink()
     run_python(code, cwd=tmp_path)
-    for pattern, length in ("*.nbi", 0), ("*.nbc", 99):
-        for path in blocked.glob(pattern):
+    for suffix, length in ("*.nbi", 0), ("*.nbc", 99):
+        for path in blocked.glob(suffix):
             path.write_bytes(path.read_bytes()[:length])
         assert [run_python(code, cwd=tmp_path).stdout.split()[0] for _ in range(2)] == ["0", "1"]
 

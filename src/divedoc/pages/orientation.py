@@ -12,6 +12,7 @@ from typing import Any
 
 from PIL import ExifTags, Image, TiffImagePlugin
 
+from ..settings import Size
 from .bitmap import SWAPS_AXES, Transpose
 
 ORIENTATIONS = {
@@ -33,6 +34,17 @@ ORIENTATION = ExifTags.Base.Orientation
 
 def tiff_tags(image: Image.Image | None) -> Mapping[int, Any]:
     return getattr(image, "tag_v2", {})
+
+
+def stored_size(tags: Mapping[int, Any]) -> Size:
+    return int(tags[ExifTags.Base.ImageWidth]), int(tags[ExifTags.Base.ImageLength])
+
+
+def drop_xmp_orientation(image: Image.Image) -> None:
+    """Keep Pillow from turning a TIFF that it has yet to load by an orientation that only XMP holds."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile and ORIENTATION not in image.tag_v2:
+        image.getexif().pop(ORIENTATION, None)
+        image._size = stored_size(image.tag_v2)  # From 13.1 on, it reports the turned size beforehand.
 
 
 def pending_transpose(image: Image.Image) -> Transpose | None:

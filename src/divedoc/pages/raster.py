@@ -19,7 +19,14 @@ from ..limits import MAX_PAGE_PIXELS, check_page_size
 from .bitmap import SWAPS_AXES, Bitmap
 from .compression import check_compression
 from .jpeg import without_end_mark
-from .orientation import ORIENTATIONS, pending_transpose, tiff_tags, undoing_transpose
+from .orientation import (
+    ORIENTATIONS,
+    drop_xmp_orientation,
+    pending_transpose,
+    stored_size,
+    tiff_tags,
+    undoing_transpose,
+)
 from .png import (
     PNG_SIGNATURE,
     check_pixel_chunks,
@@ -50,8 +57,10 @@ UNREAD_FORMATS = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "an Office or ZIP format",
     rb"\s*<.*svg": "SVG",
 }
-PILLOW_DEFAULT_LIMIT = 89_478_485  # It refuses twice as many pixels, which is under our limit.
+# Pillow refuses twice as many pixels as its limit says, which by default is under ours.
+PILLOW_DEFAULT_LIMIT, RAISED_LIMIT = 89_478_485, MAX_PAGE_PIXELS // 2
 
+_raising_limit = threading.Lock()
 _decoding: dict[tuple[int, int], threading.Lock] = {}  # by process and image
 
 
@@ -100,11 +109,12 @@ class Raster:
 
 def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
     """The page in an image's current frame."""
-    size = square_size(image)  # refuses it before it is decoded
     # Pillow decodes at first use, and two threads that do so to one image corrupt it.
     key = os.getpid(), id(image)
     try:
         with _decoding.setdefault(key, threading.Lock()), readable(image):
+            drop_xmp_orientation(image)
+            size = square_size(image)  # refuses it before it is decoded
             image = _loaded(image)
             transpose = pending_transpose(image) if orient else undoing_transpose(image)
     finally:
@@ -126,12 +136,18 @@ def open_image(stream: IO[bytes]) -> Image.Image:
                 raise BadValue(f"is in {name}, which is not read here; convert it to PNG or PDF") from None
         raise
     except Image.DecompressionBombError:
-        if Image.MAX_IMAGE_PIXELS != PILLOW_DEFAULT_LIMIT:  # The program has set a limit of its own.
+        if _program_has_own_limit():
             raise
-    # The format's own opener has no limit, and Pillow's stays as it is for the rest of the process.
-    stream.seek(0)
-    opener = next(opener for opener, accepts in map(Image.OPEN.__getitem__, formats) if not accepts or accepts(head))
-    return opener(stream, "")
+    with _raising_limit:  # Pillow has one limit for the whole process, so it is raised only while the header is read.
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, RAISED_LIMIT
+        try:
+            return Image.open(stream, formats=formats)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _program_has_own_limit() -> bool:
+    return Image.MAX_IMAGE_PIXELS not in (PILLOW_DEFAULT_LIMIT, RAISED_LIMIT)
 
 
 def _loaded(image: Image.Image) -> Image.Image:
@@ -152,17 +168,15 @@ def _loaded(image: Image.Image) -> Image.Image:
 
 def _load_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
     """Pillow turns a TIFF while it loads it, with quirks that are kept out here."""
-    name, xmp = image.filename, image.info.pop("xmp", None)  # It would follow an orientation in XMP too.
+    name = image.filename
     if ORIENTATIONS.get(image.tag_v2.get(ExifTags.Base.Orientation, 1)) in SWAPS_AXES:
         image.filename = ""  # Given a name, it maps an uncompressed file at its turned size, which scrambles it.
-    if math.prod(image.size) > PILLOW_DEFAULT_LIMIT == Image.MAX_IMAGE_PIXELS:  # It checks again when it allocates.
-        stored = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
-        image.im = Image.new(image.mode, stored, None).im
+    if math.prod(image.size) > PILLOW_DEFAULT_LIMIT and not _program_has_own_limit():  # It checks again to allocate.
+        image.im = Image.new(image.mode, stored_size(image.tag_v2), None).im
     try:
         image.load()
     finally:
         image.filename = name
-        image.info |= {"xmp": xmp} if xmp else {}
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import mmap
 import os
@@ -16,11 +17,13 @@ from ..limits import check_file_pages
 from ..settings import Size
 from .bitmap import Bitmap
 from .compression import CONVERT, check_compression
+from .orientation import stored_size
 from .raster import open_image, read_image, readable
 from .sources import File
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"II\0*", b"MM*\0")  # The last two are a common slip.
 THUMBNAIL_OR_MASK = 0b101  # bits of NewSubfileType
+VALUE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 16: 8}  # by type
 
 
 class Tiff:
@@ -31,7 +34,8 @@ class Tiff:
             order, is_big = "<" if self.header[:2] == b"II" else ">", b"+" in self.header[:4]
             self.header = self.header[: 16 if is_big else 8]
             self.link = struct.Struct(order + ("Q" if is_big else "I"))
-            links = self._walk(stream, struct.Struct(order + ("Q" if is_big else "H")), 20 if is_big else 12)
+            count, entry = (struct.Struct(order + fields) for fields in (("Q", "HHQQ") if is_big else ("H", "HHII")))
+            links = self._walk(stream, count, entry)
             sizes = {offset: self._page_size(stream, offset) for offset in links}
             first = next(iter(links))
         self.offsets = [offset for offset, size in sizes.items() if size] or [first]
@@ -57,35 +61,36 @@ class Tiff:
                     raise _unreadable(self._tags(stream, offset)) from None
         return read_image(image, orient=self.orient)
 
-    def _walk(self, stream: BinaryIO, count: struct.Struct, entry_size: int) -> dict[int, int]:
+    def _walk(self, stream: BinaryIO, count: struct.Struct, entry: struct.Struct) -> dict[int, int]:
         """Where each directory of tags begins, and where its link to the next one lies."""
         links: dict[int, int] = {}
+        length = stream.seek(0, os.SEEK_END)
         (offset,) = self.link.unpack(self.header[-self.link.size :])
         while offset and offset not in links:
             check_file_pages(len(links) + 1)
             try:
                 stream.seek(offset)
                 (entries,) = count.unpack(stream.read(count.size))
-                links[offset] = stream.seek(entries * entry_size, os.SEEK_CUR)
+                tags = entry.iter_unpack(stream.read(min(entries * entry.size, length)))
+                links[offset] = stream.tell()
                 (offset,) = self.link.unpack(stream.read(self.link.size))
             except struct.error:
                 raise EOFError("it ends before or within the tags of a page") from None
+            for _, kind, values, place in tags:
+                # Pillow only warns of values that lie beyond the end, and goes on without them.
+                if (size := values * VALUE_BYTES.get(kind, 0)) > self.link.size and place + size > length:
+                    raise EOFError("it ends within the tags of a page")
         return links
 
     def _tags(self, stream: BinaryIO, offset: int) -> Mapping[int, Any]:
         tags = TiffImagePlugin.ImageFileDirectory_v2(self.header)
         stream.seek(offset)
-        tags.next = None
         tags.load(stream)
-        if tags.next is None:  # Pillow only warns of values that lie beyond the end, and goes on without them.
-            raise EOFError("it ends within the tags of a page")
         return tags
 
     def _page_size(self, stream: BinaryIO, offset: int) -> Size | None:
         tags = self._tags(stream, offset)
-        if tags.get(ExifTags.Base.NewSubfileType, 0) & THUMBNAIL_OR_MASK:
-            return None
-        return int(tags[ExifTags.Base.ImageWidth]), int(tags[ExifTags.Base.ImageLength])
+        return None if tags.get(ExifTags.Base.NewSubfileType, 0) & THUMBNAIL_OR_MASK else stored_size(tags)
 
     def _unchain(self, content: Buffer) -> Buffer:
         """End the chain at its first directory. Otherwise libtiff walks all of it for each page that it decodes."""
@@ -96,15 +101,15 @@ class Tiff:
 Buffer = TypeVar("Buffer", bytearray, mmap.mmap)
 
 
-class PageStream:
+class PageStream(io.BufferedIOBase):
     """The file with another header, which makes one page its first."""
 
     def __init__(self, content: bytes | mmap.mmap, header: bytes) -> None:
         self.content, self.header, self.position = content, header, 0
 
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int | None = -1) -> bytes:
         start = self.position
-        stop = len(self.content) if size < 0 else start + size
+        stop = len(self.content) if size is None or size < 0 else start + size
         data = self.header[start:stop] + self.content[max(start, len(self.header)) : stop]
         self.position += len(data)
         return data

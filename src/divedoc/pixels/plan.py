@@ -135,6 +135,6 @@ def _shrink(size: Size, target: Size) -> list[Step]:
 
 
 def _passes(size: Size, extent: tuple[float, float], target: Size, resample: int) -> list[Pass]:
-    # Always across, then down: Pillow 13 swaps the two on very tall pages, and rounds otherwise for it.
+    # Always across, then down: Pillow 13 swaps the two on tall pages, and rounds otherwise for it.
     both = [Pass(ACROSS, extent[0], resample, (target[0], size[1])), Pass(DOWN, extent[1], resample, target)]
     return [step for step in both if not size[step.axis] == step.extent == target[step.axis]]

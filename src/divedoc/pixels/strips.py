@@ -1,4 +1,4 @@
-"""Run a plan with Pillow alone: the plain path that the kernels are held to.
+"""Run a plan with Pillow and NumPy alone: the plain path that the kernels are held to.
 
 A pass treats the lines along its axis independently, so strips of lines give the same bits as the whole image.
 Strips let threads share the work, and bound the memory that a long, thin page takes when it is scaled up.
@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from PIL import Image
 
 from ..pages.bitmap import Bitmap
+from ..settings import Size
 from ..threads import for_each, spans
 from .plan import ACROSS, Pass, Plan, Reduce, Step
 
@@ -103,7 +105,30 @@ def _run_in_strips(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Image
 
 def _apply(step: Step, strip: Image.Image) -> Image.Image:
     if isinstance(step, Reduce):
-        return strip.reduce(step.factor)
+        return Image.merge(strip.mode, [_reduced(plane, step.factor) for plane in strip.split()])
     if step.axis == ACROSS:
         return strip.resize((step.size[0], strip.height), step.resample, (0, 0, step.extent, strip.height))
     return strip.resize((strip.width, step.size[1]), step.resample, (0, 0, strip.width, step.extent))
+
+
+def _reduced(plane: Image.Image, factor: Size) -> Image.Image:
+    """The mean of each block, rounded as in training. Pillow's own `reduce` rounds otherwise from 13.1 on."""
+    across, down = factor
+    sums = _sum_rows(_sum_rows(np.asarray(plane), down).T, across).T
+    for (rows, height), (columns, width) in product(_blocks(plane.height, down), _blocks(plane.width, across)):
+        sums[rows, columns] += height * width // 2
+        sums[rows, columns] *= np.uint32(np.float32(1 << 24) / np.float32(height * width))
+    return Image.fromarray((sums >> 24).astype(np.uint8))
+
+
+def _sum_rows(values: np.ndarray, block: int) -> np.ndarray:
+    sums = values[::block].astype(np.uint32)
+    for rows in (values[start::block] for start in range(1, block)):
+        sums[: len(rows)] += rows
+    return sums
+
+
+def _blocks(length: int, block: int) -> list[tuple[slice, int]]:
+    """Where the whole blocks lie, and where the smaller last one does, each with its length."""
+    whole, rest = divmod(length, block)
+    return [(slice(whole), block), (slice(whole, None), rest or block)]
