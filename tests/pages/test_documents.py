@@ -8,9 +8,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import PIL
 import pypdfium2
 import pytest
 from helpers import draw_page, noise, pixels, saved
+from packaging.version import Version
 from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 
 from divedoc.pages import pdf, pdfium, raster
@@ -127,6 +129,20 @@ def test_a_fax_that_has_lost_only_its_resolution_is_refused_rather_than_squashed
     assert whole.endswith(struct.pack("<II", 100, 1))
     with pytest.raises(ValueError, match="ends within the tags of a page"):
         p(whole[:-1])
+
+
+@pytest.mark.parametrize("mode", ["1", "L"])
+@pytest.mark.parametrize("white_is_zero", [False, True])
+def test_an_uncompressed_plane_is_read_rightly_or_refused(p, mode, white_is_zero):
+    page, contiguous = PAGES[0].convert(mode), struct.pack("<HHII", 284, 3, 1, 1)
+    content = saved(page, "TIFF", tiffinfo={262: int(not white_is_zero)})
+    assert content.count(contiguous) == 1
+    planar = content.replace(contiguous, struct.pack("<HHII", 284, 3, 1, 2))
+    if white_is_zero and Version(PIL.__version__) < Version("13.1"):
+        with pytest.raises(ValueError, match="planes that this Pillow misreads"):
+            p(planar)
+    else:
+        np.testing.assert_array_equal(pixels(p, planar), pixels(p, page))
 
 
 def test_things_that_are_not_files(p, tmp_path):

@@ -64,6 +64,7 @@ FILES = {
             (b"gAMA", b"\0\0\1\0"),
             (b"pHYs", b"x"),
             (b"ABCD", b""),
+            (b"fdAT", bytes(8)),
         ]
     ],
     "streams": list(map(file, [PACKED[:-4], PACKED + b"junk", zlib.compress(RAW * 2), PACKED[:-1] + b"xjunk"])),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from PIL import ExifTags
+from PIL import ExifTags, TiffImagePlugin
 
 from ..errors import BadValue
 
@@ -25,3 +25,14 @@ def check_compression(tags: Mapping[int, Any]) -> None:
     if code not in ALWAYS_READ:
         name = NAMES.get(code, "an unknown")
         raise BadValue(f"uses {name} compression (TIFF code {code}), which this Pillow cannot decode; {CONVERT}")
+
+
+def check_planes(image: TiffImagePlugin.TiffImageFile) -> None:
+    """Before 13.1, Pillow takes any uncompressed plane for plain bytes, and so scrambles or inverts the others."""
+    tags, (codec, _, _, layout) = image.tag_v2, image.tile[0]
+    if tags.get(ExifTags.Base.PlanarConfiguration) != 2 or codec != "raw" or ";" in str(layout):
+        return
+    is_inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    is_reversed = tags.get(ExifTags.Base.FillOrder) == 2
+    if is_inverted or is_reversed or tags.get(ExifTags.Base.BitsPerSample, (1,))[0] not in (1, 8, 32):
+        raise BadValue(f"has uncompressed planes that this Pillow misreads; install Pillow 13.1 or later, or {CONVERT}")

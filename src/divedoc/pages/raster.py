@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 from ..errors import BadValue, InputError
 from ..limits import MAX_PAGE_PIXELS, check_page_size
 from .bitmap import SWAPS_AXES, Bitmap
-from .compression import check_compression
+from .compression import check_compression, check_planes
 from .jpeg import without_end_mark
 from .orientation import (
     ORIENTATIONS,
@@ -96,7 +96,8 @@ class Raster:
             except BadValue:
                 if not (mended := without_stream_checksum(content, image)):
                     raise
-            return read_image(open_image(io.BytesIO(mended)), orient=self.orient)
+            with readable():
+                return read_image(open_image(io.BytesIO(mended)), orient=self.orient)
         described = Image.frombuffer(
             "L", image.size, pixels, "raw", "L", 0, 1
         )  # Asked for its EXIF data, the image itself would decode.
@@ -168,6 +169,7 @@ def _loaded(image: Image.Image) -> Image.Image:
 
 def _load_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
     """Pillow turns a TIFF while it loads it, with quirks that are kept out here."""
+    check_planes(image)
     name = image.filename
     if ORIENTATIONS.get(image.tag_v2.get(ExifTags.Base.Orientation, 1)) in SWAPS_AXES:
         image.filename = ""  # Given a name, it maps an uncompressed file at its turned size, which scrambles it.
