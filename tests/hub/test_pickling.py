@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same, draw_page, run_python
+from helpers import ROOT, assert_same, draw_page, noise, run_python
 from torch.utils.data import DataLoader
 from transformers import AutoProcessor, BatchFeature
 
@@ -82,3 +82,19 @@ def test_only_bytes_leave_a_worker_unless_it_reads_them(p, read_in_worker):
     assert pickle.loads(saved).pixel_values.equal(batch.pixel_values)
     assert isinstance(batch, BatchFeature) and batch.pixel_values.equal(-expected if read_in_worker else expected)
     assert (size > expected.nbytes) == read_in_worker
+
+
+@pytest.mark.parametrize("options", [{}, {"data_format": "channels_last"}, {"image_std": [0.2, 0.3, 0.4]}])
+def test_a_worker_sends_one_plane_of_a_grey_page(p, options):
+    grey, colour, speck = noise(600, 600, 1), noise(600, 600), np.zeros((600, 600, 3), np.uint8)
+    speck[-1, -1, 2] = 1
+    rows = [{"image": page, "question": "Who?", "answer": "Me"} for page in (grey, colour, 255 - grey, speck, grey)]
+    collate = p.collator(size=600, **options)
+
+    def in_worker(rows):
+        batch = collate(rows)
+        return batch, len(pickle.dumps(batch))
+
+    ((batch, size),) = DataLoader(rows, 5, collate_fn=in_worker, num_workers=1, multiprocessing_context="fork")
+    assert_same(batch, collate(rows))
+    assert size // 600**2 == 1 + 3 + 1 + 3 + 1

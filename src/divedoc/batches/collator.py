@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from transformers import BatchFeature, ProcessorMixin
 
 from ..errors import BadValue, each_row
@@ -25,7 +23,7 @@ from ..tokens.words import LabelNames, TaggedWords, Tagger
 from .batch import Transform, make_batch
 from .call import Call
 from .columns import Cells, ColumnMap, DatasetRow, parse_column_map
-from .compact import can_defer, deferred
+from .compact import as_bytes, can_defer, deferred
 from .content import ContentKind, load_content
 from .example import Example
 from .rows import QuestionRows
@@ -101,7 +99,7 @@ class Collator(Portable):
         defers = can_defer(call) and not tagged[0]
         batch = make_batch(
             examples,
-            replace(call, options=replace(call.options, dtype=torch.uint8)) if defers else call,
+            as_bytes(call) if defers else call,
             labels=self.training,
             extras={kind.mask_name: False for kind in self.kinds},
             max_pages=self.max_pages,

@@ -1,20 +1,32 @@
-"""A batch on its way out of a DataLoader's worker. Shared memory is slow to fill, and bytes are a quarter of floats."""
+"""A batch on its way out of a DataLoader's worker. Shared memory is slow to fill, so its pages go as few bytes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 from transformers import BatchFeature
 
-from ..pixels.canvas import finish
+from ..pixels.canvas import finish_planes
 from ..pixels.values import parse_dtype
 from ..settings import Settings
 from .call import Call
 
-Pending = tuple[Settings, torch.dtype]  # what makes numbers of the bytes
+
+class Pending(NamedTuple):
+    """What makes a batch of numbers from the planes of bytes."""
+
+    plane_counts: list[int]  # 1 for each grey page, and 3 for each other
+    settings: Settings
+    dtype: torch.dtype
+
+    def finish(self, planes: torch.Tensor) -> torch.Tensor:
+        shape = len(self.plane_counts), 3, *planes.shape[1:]
+        return finish_planes(planes.split(self.plane_counts), shape, self.settings, self.dtype, planes.device)
 
 
 class CompactBatch(BatchFeature):
@@ -27,7 +39,7 @@ class CompactBatch(BatchFeature):
     @property
     def data(self) -> dict[str, Any]:
         if pending := self.pending:
-            self.data = self._data | {"pixel_values": finish(self._data["pixel_values"], *pending)}
+            self.data = self._data | {"pixel_values": pending.finish(self._data["pixel_values"])}
         return self._data
 
     @data.setter
@@ -53,11 +65,23 @@ def can_defer(call: Call) -> bool:
     return get_worker_info() is not None and is_plain and parse_dtype(options.dtype or "float32") != torch.uint8
 
 
+def as_bytes(call: Call) -> Call:
+    settings = replace(call.settings, data_format="channels_first")
+    return replace(call, settings=settings, options=replace(call.options, dtype=torch.uint8))
+
+
 def deferred(batch: BatchFeature, call: Call) -> BatchFeature:
-    """For a batch that was made with dtype uint8 in place of the call's."""
+    """For a batch that was made with `as_bytes(call)`, whose pixels it overwrites."""
     if "pixel_values" not in batch:
         return batch
-    return _compact(batch.data, (call.settings, parse_dtype(call.options.dtype or "float32")))
+    pages = batch["pixel_values"].numpy()
+    counts = [1 if np.array_equal(red, green) and np.array_equal(red, blue) else 3 for red, green, blue in pages]
+    planes = pages.reshape(-1, *pages.shape[2:])
+    kept = [3 * page + channel for page, count in enumerate(counts) for channel in range(count)]
+    for target, source in enumerate(kept):
+        planes[target] = planes[source]
+    data = batch.data | {"pixel_values": torch.from_numpy(planes[: len(kept)])}
+    return _compact(data, Pending(counts, call.settings, parse_dtype(call.options.dtype or "float32")))
 
 
 def _compact(data: Mapping[str, Any], pending: Pending) -> CompactBatch:

@@ -79,17 +79,26 @@ def finish(pixels: torch.Tensor, settings: Settings, dtype: torch.dtype) -> torc
             f"expected the {settings.data_format} pixel_values of a call with dtype='uint8', "
             f"not {pixels.dtype} of shape {tuple(pixels.shape)}"
         )
-    table, planar = value_table(settings, dtype).to(pixels.device), pixels.movedim(axis, -3)
-    result, size = allocate(planar.shape, dtype, pixels.device), (planar.shape[-1], planar.shape[-2])
+    planar = pixels.movedim(axis, -3)
+    pages = [planar[index] for index in np.ndindex(*planar.shape[:-3])]
+    return finish_planes(pages, planar.shape, settings, dtype, pixels.device)
+
+
+def finish_planes(
+    pages: Sequence[torch.Tensor], shape: Sequence[int], settings: Settings, dtype: torch.dtype, device: torch.device
+) -> torch.Tensor:
+    """`finish`, for the pages of a channels-first batch of this shape. On the CPU, a grey one may be a single plane."""
+    table, result = value_table(settings, dtype).to(device), allocate(shape, dtype, device)
+    size = shape[-1], shape[-2]
     plan = Plan(size, rotate=False, steps=(), size=size, corner=(0, 0), canvas=size)
-    for page in np.ndindex(*planar.shape[:-3]):
-        if pixels.device == CPU:
-            bitmap = Bitmap(planar[page].numpy().transpose(1, 2, 0))
-            _back_end(plan)(bitmap, plan, bits(table), [bits(result[page])], torch.get_num_threads())
+    for planes, target in zip(pages, result.view(len(pages), *shape[-3:]), strict=True):
+        if device == CPU:
+            bitmap = Bitmap(planes.numpy().transpose(1, 2, 0))
+            _back_end(plan)(bitmap, plan, bits(table), [bits(target)], torch.get_num_threads())
         else:
-            for values, plane, target in zip(table, planar[page], result[page], strict=True):
-                target.copy_(values.index_select(0, plane.flatten().int()).view(plane.shape))
-    return result if axis == -3 else to_channels_last(result)
+            for values, plane, numbers in zip(table, planes, target, strict=True):
+                numbers.copy_(values.index_select(0, plane.flatten().int()).view(plane.shape))
+    return result if settings.data_format == "channels_first" else to_channels_last(result)
 
 
 class Canvases:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 import torch
@@ -11,10 +12,12 @@ import torch
 from ..errors import shown
 from ..settings import Settings
 from ..tensors import DType
+from ..threads import for_each, spans
 from .allocation import CPU, allocate
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+BAND_PIXELS = 65_536  # These stay in the cache while their three channels are written.
 
 
 def parse_dtype(dtype: DType) -> torch.dtype:
@@ -55,6 +58,13 @@ def to_channels_last(pixels: torch.Tensor) -> torch.Tensor:
     if pixels.device != CPU:
         return pixels.movedim(-3, -1).contiguous()
     result = allocate(pixels.movedim(-3, -1).shape, pixels.dtype)
-    for channel in range(3):
-        bits(result)[..., channel] = bits(pixels)[..., channel, :, :]
+    source, target = bits(pixels), bits(result)
+
+    def interleave(band: tuple[tuple[int, ...], tuple[int, int]]) -> None:
+        page, rows = band[0], slice(*band[1])
+        for channel in range(3):
+            target[page][rows, :, channel] = source[page][channel, rows]
+
+    bands = product(np.ndindex(*source.shape[:-3]), spans(source.shape[-2], BAND_PIXELS // source.shape[-1]))
+    for_each(bands, interleave, torch.get_num_threads())
     return result
