@@ -20,7 +20,7 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
 # Colour types at 8 bits, by Pillow's mode. With any other, and with interlacing, Pillow is as fast or faster.
 FAST_MODES = {"L": "mono", "RGB": "rgb", "RGBA": "rgba"}
-MOST_THREADS = 3  # kornia-rs is about three times as fast, but holds the interpreter's lock.
+MOST_THREADS = 2  # kornia-rs is 1.5 to 3 times as fast, by Pillow's version, but holds the interpreter's lock.
 EXIF_KEYS = (b"exif\0", b"Raw profile type exif\0")
 
 
