@@ -92,6 +92,13 @@ def test_pixels_that_are_held_are_not_drawn_over(pool, process):
     assert pool.render(pdf, 1, CANVAS)
 
 
+def test_a_page_s_memory_is_used_again_only_once_nothing_holds_it():
+    pdf = handle(pdf_of((90, 120), (90, 120)))
+    held = render_pool.render_page(pdf, 0, CANVAS)[5:]
+    expected, address = held.copy(), render_pool.render_page(pdf, 1, CANVAS).ctypes.data
+    assert render_pool.render_page(pdf, 1, CANVAS).ctypes.data == address and np.array_equal(held, expected)
+
+
 def test_a_call_gives_the_same_on_one_thread_and_on_several(p, process, monkeypatch):
     content = pdf_of(*[(90 + n, 120) for n in range(20)])
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)

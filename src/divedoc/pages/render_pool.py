@@ -17,18 +17,22 @@ from pathlib import Path
 
 import numpy as np
 
+from ..buffers import Buffers
 from ..settings import Size
 from ..threads import crew_size
 from .pdfium import PdfHandle, library
 from .rendering import PIXEL_BYTES, SharedMemory, identity, render, serve
 
 MOST_HELPERS = 7
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # Page faults are a tenth of the time for a large scan.
 # multiprocessing would fork a process that has threads, or else run the user's main module again.
 START = """
 import importlib, sys
 _, module, line, shared, *sys.path = sys.argv
 importlib.import_module(module).serve(int(line), int(shared))
 """
+
+_renders = Buffers()
 
 
 def render_page(pdf: PdfHandle, number: int, canvas: Size) -> np.ndarray:
@@ -38,8 +42,7 @@ def render_page(pdf: PdfHandle, number: int, canvas: Size) -> np.ndarray:
     try:
         if not is_free:
             rendered = _helpers(os.getpid()).render(pdf, number, canvas)
-        # NumPy's memory comes in huge pages, which are quick to touch.
-        pixels, width, height = rendered or render(pdf, number, canvas, lambda size: np.empty(size, np.uint8))
+        pixels, width, height = rendered or render(pdf, number, canvas, _renders.take)
     finally:
         if is_free:
             lock.release()
@@ -57,8 +60,10 @@ class Helper:
             shared = theirs.fileno(), self.memory.descriptor
             path = map(str, filter(None, sys.path))  # No file of the current folder may pass for a library.
             command = [sys.executable, "-I", "-c", START, serve.__module__, *map(str, shared), *path]
-            nowhere = subprocess.DEVNULL
-            self.process = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=shared)
+            nowhere, variables = subprocess.DEVNULL, HUGE_PAGES | os.environ
+            self.process = subprocess.Popen(
+                command, stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=shared, env=variables
+            )
         weakref.finalize(self, _stop, self.process)
         self.has_started = False
         self._pdf: weakref.ref[PdfHandle] | None = None
