@@ -123,7 +123,6 @@ def test_a_tiff_cut_anywhere_never_loses_pages_silently(p, compression):
             np.testing.assert_array_equal(result, pixels(p, pages), err_msg=str(length))
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_a_fax_that_has_lost_only_its_resolution_is_refused_rather_than_squashed(p):
     whole = saved(PAGES[0].convert("1"), "TIFF", compression="group4", dpi=(200, 100))
     assert whole.endswith(struct.pack("<II", 100, 1))

@@ -80,13 +80,10 @@ class Raster:
         if self.is_png:
             return self._read_png(without_bulky_metadata(self.file.read()))
         with self.file.open() as stream:
-            with readable():
-                image = open_image(stream)
-            return read_image(image, orient=self.orient)
+            return read_image(_opened(stream), orient=self.orient)
 
     def _read_png(self, content: bytes) -> Bitmap:
-        with readable():
-            image = open_image(io.BytesIO(content))
+        image = _opened(io.BytesIO(content))
         size, pixels = square_size(image), decode_plain(content, image)
         if pixels is None:
             with readable():
@@ -96,8 +93,7 @@ class Raster:
             except BadValue:
                 if not (mended := without_stream_checksum(content, image)):
                     raise
-            with readable():
-                return read_image(open_image(io.BytesIO(mended)), orient=self.orient)
+            return read_image(_opened(io.BytesIO(mended)), orient=self.orient)
         described = Image.frombuffer(
             "L", image.size, pixels, "raw", "L", 0, 1
         )  # Asked for its EXIF data, the image itself would decode.
@@ -121,6 +117,11 @@ def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
     finally:
         _decoding.pop(key, None)
     return normalise(image, size, transpose)
+
+
+def _opened(stream: IO[bytes]) -> Image.Image:
+    with readable():
+        return open_image(stream)
 
 
 def open_image(stream: IO[bytes]) -> Image.Image:
