@@ -75,3 +75,30 @@ PROGRAM = """
 def test_nothing_hangs_after_a_fork(tmp_path):
     run_python(PROGRAM, tmp_path, cwd=ROOT)
     assert (tmp_path / "processor_config.json").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_fork_waits_for_a_thread_that_has_raised_pillow_s_limit():
+    code = """
+        import io, os, signal, threading, time
+        from PIL import Image
+        from divedoc.pages.raster import open_image
+
+        header, limit, raised = b"P5 16320 12240 255 ", Image.MAX_IMAGE_PIXELS, threading.Event()
+
+        class Slow(io.BytesIO):
+            def read(self, size):
+                if Image.MAX_IMAGE_PIXELS != limit and not raised.is_set():
+                    raised.set()
+                    time.sleep(0.3)
+                return super().read(size)
+
+        threading.Thread(target=open_image, args=[Slow(header)]).start()
+        assert raised.wait(30)
+        if not (child := os.fork()):
+            signal.alarm(10)
+            print(open_image(io.BytesIO(header)).size, Image.MAX_IMAGE_PIXELS == limit, flush=True)
+            os._exit(0)
+        os.waitpid(child, 0)
+    """
+    assert run_python(code).stdout == "(16320, 12240) True\n"

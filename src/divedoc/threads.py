@@ -1,5 +1,7 @@
 """Share work between the calling thread and a pool of helpers."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections import deque
@@ -76,6 +78,12 @@ def spans(length: int, step: int) -> list[tuple[int, int]]:
     """
     step = max(1, step)
     return [(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def hold_across_forks(lock: threading.Lock | threading.RLock) -> None:
+    """Make a fork wait for the lock. The child would never see another thread release it."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def fork_safe(work: Callable[[], Result]) -> Result:

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from ..errors import BadValue
+from ..threads import hold_across_forks
 from .sources import File
 
 OPEN_DOCUMENTS = 4
@@ -34,8 +35,8 @@ def library() -> tuple[ModuleType, threading.RLock]:
     # The lock is kept on the library, since one process may hold several copies of this module.
     fresh = threading.RLock()
     lock = vars(pypdfium2).setdefault("_divedoc_lock", fresh)
-    if lock is fresh and hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    if lock is fresh:
+        hold_across_forks(lock)
     atexit.register(_close_oldest, 0)  # or pypdfium2 would complain of them
     return pypdfium2, lock
 

@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from ..errors import BadValue, InputError
 from ..limits import MAX_PAGE_PIXELS, check_page_size
+from ..threads import hold_across_forks
 from .bitmap import SWAPS_AXES, Bitmap
 from .compression import check_compression, check_planes
 from .jpeg import without_end_mark
@@ -61,6 +62,7 @@ UNREAD_FORMATS = {
 PILLOW_DEFAULT_LIMIT, RAISED_LIMIT = 89_478_485, MAX_PAGE_PIXELS // 2
 
 _raising_limit = threading.Lock()
+hold_across_forks(_raising_limit)
 _decoding: dict[tuple[int, int], threading.Lock] = {}  # by process and image
 
 
