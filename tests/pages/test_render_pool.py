@@ -16,6 +16,7 @@ from helpers import draw_page, pixels, run_python, write_pdf
 from divedoc.pages import render_pool
 from divedoc.pages.pdfium import PdfHandle, library
 from divedoc.pages.sources import File
+from divedoc.threads import crew_size
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="helpers need Linux")
 
@@ -89,7 +90,7 @@ def test_pixels_that_are_held_are_not_drawn_over(pool, process):
     assert pool.render(pdf, 1, CANVAS) is None and not pool.idle
     assert np.array_equal(held, render_pool.render_page(pdf, 0, CANVAS)[5:])
     del held
-    assert pool.render(pdf, 1, CANVAS)
+    assert pool.render(pdf, 1, CANVAS) is not None
 
 
 def test_a_page_s_memory_is_used_again_only_once_nothing_holds_it():
@@ -107,16 +108,37 @@ def test_a_call_gives_the_same_on_one_thread_and_on_several(p, process, monkeypa
     assert np.array_equal(pixels(p, content, size=600, dtype="uint8"), expected)
 
 
+def test_a_scan_that_is_alone_in_its_call_is_shared_with_a_helper(p, pool, monkeypatch):
+    content, made, halve = pdf_of((900, 1200)), [], render_pool.render_halves
+    monkeypatch.setattr(render_pool, "crew_size", crew_size)
+    monkeypatch.setattr(render_pool, "render_halves", lambda *given: made.append(halve(*given)) or made[-1])
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    expected = pixels(p, content, size=600, dtype="uint8")
+    assert not made and not pool.idle
+
+    def is_shared():
+        assert np.array_equal(pixels(p, content, size=600, dtype="uint8"), expected)
+        return made.pop() is not None
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    until(is_shared)
+    pool.idle[0].connection.recv = lambda: None  # It fails, after this process has rendered its own half.
+    assert not is_shared()
+    pool.idle.clear()
+    pixels(p, pdf_of((900, 1200), (900, 1200)), size=600)
+    assert not made
+
+
 def test_a_faulty_page_is_left_to_the_caller(pool, process):
     assert pool.render(handle(pdf_of((2, 900))), 0, CANVAS) is None
-    assert pool.idle[0].process is process and pool.render(handle(write_pdf()), 0, CANVAS)
+    assert pool.idle[0].process is process and pool.render(handle(write_pdf()), 0, CANVAS) is not None
 
 
 def test_a_helper_that_has_ended_is_replaced(pool, process):
     process.send_signal(signal.SIGKILL)
     pdf = handle(write_pdf())
     assert pool.render(pdf, 0, CANVAS) is None
-    until(lambda: pool.render(pdf, 0, CANVAS))
+    until(lambda: pool.render(pdf, 0, CANVAS) is not None)
 
 
 def test_an_interrupted_helper_is_stopped_so_that_its_reply_reaches_no_other_page(pool, process):
@@ -132,7 +154,7 @@ def test_an_interrupted_helper_is_stopped_so_that_its_reply_reaches_no_other_pag
 @pytest.mark.parametrize(("name", "value"), [("START", "raise SystemExit"), ("identity", lambda: "another")])
 def test_helpers_that_cannot_be_used_are_not_started_again(pool, monkeypatch, name, value):
     monkeypatch.setattr(render_pool, name, value)
-    until(lambda: pool.render(handle(write_pdf()), 0, CANVAS) or not pool.can_start)
+    until(lambda: pool.render(handle(write_pdf()), 0, CANVAS) is not None or not pool.can_start)
     assert pool.render(handle(write_pdf()), 0, CANVAS) is None and not pool.idle and not pool.can_start
 
 

@@ -11,17 +11,21 @@ import sys
 import threading
 import weakref
 from collections import deque
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from multiprocessing import Pipe
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from ..buffers import Buffers
 from ..settings import Size
 from ..threads import crew_size
 from .pdfium import PdfHandle, library
-from .rendering import PIXEL_BYTES, SharedMemory, identity, render, serve
+from .rendering import PIXEL_BYTES, SharedMemory, Sheet, identity, open_sheet, serve
+from .scans import Elsewhere, is_plain_scan, render_halves
+from .sources import File
 
 MOST_HELPERS = 7
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # Page faults are a tenth of the time for a large scan.
@@ -37,16 +41,30 @@ _renders = Buffers()
 
 def render_page(pdf: PdfHandle, number: int, canvas: Size) -> np.ndarray:
     """The page as (height, width, 3)."""
-    lock, rendered = library()[1], None
+    lock, pixels = library()[1], None
+    elsewhere = partial(_helpers(os.getpid()).render, pdf, number, canvas)
     is_free = lock.acquire(blocking=False)
     try:
         if not is_free:
-            rendered = _helpers(os.getpid()).render(pdf, number, canvas)
-        pixels, width, height = rendered or render(pdf, number, canvas, _renders.take)
+            pixels = elsewhere()
+        if pixels is None:
+            with open_sheet(pdf, number, canvas) as sheet:
+                pixels = _render_here(sheet, pdf.file, elsewhere)
     finally:
         if is_free:
             lock.release()
-    return pixels.reshape(height, width, PIXEL_BYTES)[:, :, 2::-1]
+    return pixels[:, :, 2::-1]
+
+
+def _render_here(sheet: Sheet, file: File, elsewhere: Elsewhere) -> np.ndarray:
+    """A scan that no other page is rendered beside leaves a core free, so a helper takes half of it."""
+    has_free_core = crew_size() == 1 < torch.get_num_threads()
+    is_halved = has_free_core and is_plain_scan(sheet, file)
+    pixels = render_halves(sheet, _renders.take, elsewhere) if is_halved else None
+    if pixels is None:
+        pixels = _renders.take(sheet.byte_count).reshape(sheet.height, sheet.width, PIXEL_BYTES)
+        sheet.render(pixels)
+    return pixels
 
 
 class Helper:
@@ -75,10 +93,13 @@ class Helper:
             self.has_started = True
         return self.has_started
 
-    def render(self, pdf: PdfHandle, number: int, canvas: Size) -> Size | None:
+    def render(
+        self, pdf: PdfHandle, number: int, canvas: Size, shift: int, meanwhile: Callable[[], None]
+    ) -> Size | None:
         is_known = self._pdf is not None and self._pdf() is pdf
-        self.connection.send((None if is_known else pdf, number, canvas))
+        self.connection.send((None if is_known else pdf, number, canvas, shift))
         self._pdf = weakref.ref(pdf)
+        meanwhile()
         return self.connection.recv()
 
 
@@ -89,28 +110,31 @@ class Helpers:
         self._alive: weakref.WeakSet[Helper] = weakref.WeakSet()
         self._starting = threading.Lock()
 
-    def render(self, pdf: PdfHandle, number: int, canvas: Size) -> tuple[np.ndarray, int, int] | None:
-        """As `rendering.render`, if a helper is at hand. That one is idle again once nothing holds the pixels."""
+    def render(
+        self, pdf: PdfHandle, number: int, canvas: Size, shift: int = 0, meanwhile: Callable[[], None] = lambda: None
+    ) -> np.ndarray | None:
+        """The page as (height, width, 4), if a helper is at hand. That one is idle again once nothing holds it."""
         try:
             helper = self.idle.pop()
         except IndexError:
-            self._start_one()
+            self._start_one(most=1 if shift else crew_size() - 1)
             return None
         try:
-            size = helper.render(pdf, number, canvas) if helper.is_ready() else None
+            size = helper.render(pdf, number, canvas, shift, meanwhile) if helper.is_ready() else None
         except (EOFError, OSError):
             self.can_start &= helper.has_started  # What stopped this one from starting would stop the next.
             return None
         if size is None:
             self.idle.appendleft(helper)
             return None
-        pixels = np.frombuffer(helper.memory(PIXEL_BYTES * size[0] * size[1]), np.uint8)
+        width, height = size
+        pixels = np.frombuffer(helper.memory(PIXEL_BYTES * width * height), np.uint8)
         weakref.finalize(pixels, self.idle.append, helper).atexit = False
-        return pixels, *size
+        return pixels.reshape(height, width, PIXEL_BYTES)
 
-    def _start_one(self) -> None:
+    def _start_one(self, most: int) -> None:
         with self._starting:
-            if not self.can_start or len(self._alive) >= min(crew_size() - 1, MOST_HELPERS):
+            if not self.can_start or len(self._alive) >= min(most, MOST_HELPERS):
                 return
             try:
                 helper = Helper()

@@ -1,0 +1,87 @@
+"""Render a scanned PDF page in two halves, with the very pixels that it has when rendered whole.
+
+PDFium promises that of no page: text, paths and slanted images are rounded by where they lie in the bitmap. But it
+stretches an unslanted image over whole rows, by weights that depend only on how many they are. So only a page that is
+one such image is halved, and the halves must agree where they meet.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from types import ModuleType
+
+import numpy as np
+
+from .pdfium import Handle, library
+from .rendering import PIXEL_BYTES, Sheet
+from .sources import File
+
+SMALLEST_SCAN = 1_000_000  # pixels; less is done before a helper has opened the file
+LARGEST_FILE = 4 * 2**20  # bytes; to search more would take what the halves save
+MOST_ENLARGED = 8  # Where a half is cut off, the rows that one row of the image becomes are off.
+COMPARED = 4
+OVERLAP = MOST_ENLARGED + COMPARED
+# Each half decodes the whole image, which for JPEG 2000 is most of the work.
+QUICK_FILTERS = {"CCITTFaxDecode", "JBIG2Decode", "DCTDecode", "FlateDecode"}
+
+# Renders the page so many rows lower, elsewhere, and meanwhile calls a function here. None if it cannot.
+Elsewhere = Callable[[int, Callable[[], None]], np.ndarray | None]
+
+
+def render_halves(sheet: Sheet, memory: Callable[[int], np.ndarray], elsewhere: Elsewhere) -> np.ndarray | None:
+    """The page as (height, width, 4), or None if it must be rendered whole.
+
+    A half is the page moved partly out of a bitmap of its full size, since a decoder may skip detail for a smaller one.
+    """
+    seam = sheet.height // 2
+    shift = seam - OVERLAP
+    pixels = memory((shift + sheet.height) * sheet.width * PIXEL_BYTES).reshape(-1, sheet.width, PIXEL_BYTES)
+    moved = elsewhere(shift, lambda: sheet.render(pixels[shift:], -shift))
+    if moved is None:
+        return None
+    upper, shared = moved[shift:], slice(seam - COMPARED, seam + COMPARED)
+    if not np.array_equal(upper[shared], pixels[shared]):
+        return None
+    pixels[:seam] = upper[:seam]
+    return pixels[: sheet.height]
+
+
+def is_plain_scan(sheet: Sheet, file: File) -> bool:
+    """Whether all that shows is one large image, which fills the page exactly. Its edges then round alike if moved."""
+    page, (pdfium, _) = sheet.page, library()
+    raw = pdfium.raw
+    shown = _shown(raw, page, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject)
+    first = next(shown, None)
+    if raw.FPDFPageObj_GetType(first) != raw.FPDF_PAGEOBJ_IMAGE or raw.FPDFPage_GetAnnotCount(page):
+        return False
+    image, (left, bottom, right, top) = pdfium.PdfObject(first, page=page), page.get_bbox()
+    width, height = image.get_px_size()
+    return (
+        (left, bottom, image.get_matrix().get()) == (0, 0, (right, 0, 0, top, 0, 0))
+        and width * height >= SMALLEST_SCAN
+        and OVERLAP * 2 < sheet.height <= min(width, height) * MOST_ENLARGED
+        and raw.FPDFClipPath_CountPaths(raw.FPDFPageObj_GetClipPath(image)) <= 0
+        and not raw.FPDFPageObj_HasTransparency(image)
+        and QUICK_FILTERS.issuperset(image.get_filters())
+        and image.get_metadata().colorspace != raw.FPDF_COLORSPACE_UNKNOWN  # A stencil may be filled with a pattern.
+        and next(shown, None) is None
+        and not _may_have_masks(file)
+    )
+
+
+def _may_have_masks(file: File) -> bool:
+    """A coarse mask would be off beyond the overlap. PDFium has no call for it, but an image's keys are plain text."""
+    with file.open() as stream:
+        return stream.seek(0, os.SEEK_END) > LARGEST_FILE or b"Mask" in file.read()
+
+
+def _shown(raw: ModuleType, parent: Handle, count: Handle, member: Handle) -> Iterator[Handle]:
+    """The objects of a page or a form, less the hidden text that OCR adds, and the forms that hold nothing else."""
+    for index in range(count(parent)):
+        item = member(parent, index)
+        if raw.FPDFPageObj_GetType(item) == raw.FPDF_PAGEOBJ_FORM:
+            if any(_shown(raw, item, raw.FPDFFormObj_CountObjects, raw.FPDFFormObj_GetObject)):
+                yield item
+        elif raw.FPDFTextObj_GetTextRenderMode(item) != raw.FPDF_TEXTRENDERMODE_INVISIBLE:
+            yield item
