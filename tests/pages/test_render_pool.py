@@ -15,6 +15,7 @@ from helpers import draw_page, pixels, run_python, write_pdf
 
 from divedoc.pages import render_pool
 from divedoc.pages.pdfium import PdfHandle, library
+from divedoc.pages.rendering import Sheet
 from divedoc.pages.sources import File
 from divedoc.threads import crew_size
 
@@ -109,24 +110,23 @@ def test_a_call_gives_the_same_on_one_thread_and_on_several(p, process, monkeypa
 
 
 def test_a_scan_that_is_alone_in_its_call_is_shared_with_a_helper(p, pool, monkeypatch):
-    content, made, halve = pdf_of((900, 1200)), [], render_pool.render_halves
+    content, shifts, render = pdf_of((900, 1200)), [], Sheet.render
     monkeypatch.setattr(render_pool, "crew_size", crew_size)
-    monkeypatch.setattr(render_pool, "render_halves", lambda *given: made.append(halve(*given)) or made[-1])
+    monkeypatch.setattr(Sheet, "render", lambda sheet, to, shift=0: shifts.append(shift) or render(sheet, to, shift))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     expected = pixels(p, content, size=600, dtype="uint8")
-    assert not made and not pool.idle
+    assert shifts == [0] and not pool.idle
 
-    def is_shared():
-        assert np.array_equal(pixels(p, content, size=600, dtype="uint8"), expected)
-        return made.pop() is not None
+    def parts_rendered_here(source):
+        shifts.clear()
+        assert (pixels(p, source, size=600, dtype="uint8") == expected).all()
+        return ["half" if shift else "whole" for shift in shifts]
 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    until(is_shared)
-    pool.idle[0].connection.recv = lambda: None  # It fails, after this process has rendered its own half.
-    assert not is_shared()
-    pool.idle.clear()
-    pixels(p, pdf_of((900, 1200), (900, 1200)), size=600)
-    assert not made
+    until(lambda: parts_rendered_here(content) == ["half"])
+    assert "half" not in parts_rendered_here([content, bytearray(content)])
+    pool.idle[0].connection.recv = lambda: None  # as when it fails at the page
+    assert parts_rendered_here(content) == ["half", "whole"]
 
 
 def test_a_faulty_page_is_left_to_the_caller(pool, process):

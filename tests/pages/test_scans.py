@@ -3,6 +3,7 @@
 import random
 import zlib
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pypdfium2
@@ -48,7 +49,7 @@ def is_plain_scan(content):
 
 
 def halves(content, canvas=CANVAS, error=0):
-    """With the other half from a document of its own, as a helper has, and `error` rows off."""
+    """With the other half from a document of its own, as a helper has. Only if that is rows off is the whole made."""
 
     def elsewhere(shift, meanwhile):
         meanwhile()
@@ -59,7 +60,10 @@ def halves(content, canvas=CANVAS, error=0):
 
     with open_sheet(PdfHandle(File(content), None), 0, canvas) as sheet:
         assert scans.is_plain_scan(sheet, File(content))
-        return scans.render_halves(sheet, memory, elsewhere)
+        watched = Mock(wraps=sheet, width=sheet.width, height=sheet.height)
+        pixels = scans.render_halves(watched, memory, elsewhere)
+    assert watched.render.call_count == (2 if error else 1)
+    return pixels
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +88,7 @@ def test_the_halves_make_the_page_that_pypdfium2_renders(rotation):
 
 
 def test_halves_that_disagree_are_not_used():
-    assert halves(pdf_with(), error=1) is None
+    np.testing.assert_array_equal(halves(pdf_with(), error=1), halves(pdf_with()))
 
 
 @pytest.mark.parametrize("content", [SCAN + HIDDEN, b"/X Do " + SCAN, b"0 0 300 200 re W n " + SCAN])

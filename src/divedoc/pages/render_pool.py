@@ -59,11 +59,10 @@ def render_page(pdf: PdfHandle, number: int, canvas: Size) -> np.ndarray:
 def _render_here(sheet: Sheet, file: File, elsewhere: Elsewhere) -> np.ndarray:
     """A scan that no other page is rendered beside leaves a core free, so a helper takes half of it."""
     has_free_core = crew_size() == 1 < torch.get_num_threads()
-    is_halved = has_free_core and is_plain_scan(sheet, file)
-    pixels = render_halves(sheet, _renders.take, elsewhere) if is_halved else None
-    if pixels is None:
-        pixels = _renders.take(sheet.byte_count).reshape(sheet.height, sheet.width, PIXEL_BYTES)
-        sheet.render(pixels)
+    if has_free_core and is_plain_scan(sheet, file):
+        return render_halves(sheet, _renders.take, elsewhere)
+    pixels = _renders.take(sheet.byte_count).reshape(sheet.height, sheet.width, PIXEL_BYTES)
+    sheet.render(pixels)
     return pixels
 
 

@@ -29,8 +29,8 @@ QUICK_FILTERS = {"CCITTFaxDecode", "JBIG2Decode", "DCTDecode", "FlateDecode"}
 Elsewhere = Callable[[int, Callable[[], None]], np.ndarray | None]
 
 
-def render_halves(sheet: Sheet, memory: Callable[[int], np.ndarray], elsewhere: Elsewhere) -> np.ndarray | None:
-    """The page as (height, width, 4), or None if it must be rendered whole.
+def render_halves(sheet: Sheet, memory: Callable[[int], np.ndarray], elsewhere: Elsewhere) -> np.ndarray:
+    """The page as (height, width, 4). If the other half fails, or does not fit this one, it is rendered whole.
 
     A half is the page moved partly out of a bitmap of its full size, since a decoder may skip detail for a smaller one.
     """
@@ -38,12 +38,11 @@ def render_halves(sheet: Sheet, memory: Callable[[int], np.ndarray], elsewhere: 
     shift = seam - OVERLAP
     pixels = memory((shift + sheet.height) * sheet.width * PIXEL_BYTES).reshape(-1, sheet.width, PIXEL_BYTES)
     moved = elsewhere(shift, lambda: sheet.render(pixels[shift:], -shift))
-    if moved is None:
-        return None
-    upper, shared = moved[shift:], slice(seam - COMPARED, seam + COMPARED)
-    if not np.array_equal(upper[shared], pixels[shared]):
-        return None
-    pixels[:seam] = upper[:seam]
+    shared = slice(seam - COMPARED, seam + COMPARED)
+    if moved is not None and np.array_equal(moved[shift:][shared], pixels[shared]):
+        pixels[:seam] = moved[shift:][:seam]
+    else:
+        sheet.render(pixels)
     return pixels[: sheet.height]
 
 
