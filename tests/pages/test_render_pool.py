@@ -114,12 +114,12 @@ def test_a_scan_that_is_alone_in_its_call_is_shared_with_a_helper(p, pool, monke
     monkeypatch.setattr(render_pool, "crew_size", crew_size)
     monkeypatch.setattr(Sheet, "render", lambda sheet, to, shift=0: shifts.append(shift) or render(sheet, to, shift))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    expected = pixels(p, content, size=600, dtype="uint8")
+    expected = pixels(p, content, size=900, dtype="uint8")
     assert shifts == [0] and not pool.idle
 
     def parts_rendered_here(source):
         shifts.clear()
-        assert (pixels(p, source, size=600, dtype="uint8") == expected).all()
+        assert (pixels(p, source, size=900, dtype="uint8") == expected).all()
         return ["half" if shift else "whole" for shift in shifts]
 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)

@@ -112,6 +112,7 @@ WHOLE = {
     "masked": pdf_with(picture=noise(keys=b"/SMask 7 0 R"), seventh=noise((2, 2))),
     "a stencil": pdf_with(b"300 0 0 200 0 0 cm BI/IM true/W 64/H 64 ID " + bytes(512) + b" EI"),
     "JPEG 2000": pdf_with(picture=image((120, 90), b"/Filter/JPXDecode", saved(draw_page(0, (120, 90)), "JPEG2000"))),
+    "a damaged filter": pdf_with().replace(b"/FlateDecode", b"/Fl\xffteDecode"),
     "small": pdf_with(picture=noise((30, 30))),
     "coarse": pdf_with(picture=noise((500, 20))),
     "a large file": pdf_with(seventh=pdf_stream(bytes(scans.LARGEST_FILE))),

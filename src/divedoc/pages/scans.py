@@ -17,12 +17,11 @@ from .pdfium import Handle, library
 from .rendering import PIXEL_BYTES, Sheet
 from .sources import File
 
-SMALLEST_SCAN = 1_000_000  # pixels; less is done before a helper has opened the file
+SMALLEST_SCAN = 1_000_000  # pixels, stored and rendered; with fewer, stretching takes too little time to share
 LARGEST_FILE = 4 * 2**20  # bytes; to search more would take what the halves save
-MOST_ENLARGED = 8  # Where a half is cut off, the rows that one row of the image becomes are off.
-COMPARED = 4
+MOST_ENLARGED = 8  # At a half's cut, the image's last row lacks its neighbour, and spoils at most so many rows.
+COMPARED = 4  # rows on each side of the seam
 OVERLAP = MOST_ENLARGED + COMPARED
-# Each half decodes the whole image, which for JPEG 2000 is most of the work.
 QUICK_FILTERS = {"CCITTFaxDecode", "JBIG2Decode", "DCTDecode", "FlateDecode"}
 
 # Renders the page so many rows lower, elsewhere, and meanwhile calls a function here. None if it cannot.
@@ -58,19 +57,27 @@ def is_plain_scan(sheet: Sheet, file: File) -> bool:
     width, height = image.get_px_size()
     return (
         (left, bottom, image.get_matrix().get()) == (0, 0, (right, 0, 0, top, 0, 0))
-        and width * height >= SMALLEST_SCAN
-        and OVERLAP * 2 < sheet.height <= min(width, height) * MOST_ENLARGED
+        and min(width * height, sheet.width * sheet.height) >= SMALLEST_SCAN
+        and sheet.height <= min(width, height) * MOST_ENLARGED
         and raw.FPDFClipPath_CountPaths(raw.FPDFPageObj_GetClipPath(image)) <= 0
         and not raw.FPDFPageObj_HasTransparency(image)
-        and QUICK_FILTERS.issuperset(image.get_filters())
+        and _decodes_quickly(image)
         and image.get_metadata().colorspace != raw.FPDF_COLORSPACE_UNKNOWN  # A stencil may be filled with a pattern.
         and next(shown, None) is None
         and not _may_have_masks(file)
     )
 
 
+def _decodes_quickly(image: Handle) -> bool:
+    """Each half decodes the whole image, which for JPEG 2000 is most of the work."""
+    try:
+        return QUICK_FILTERS.issuperset(image.get_filters())
+    except UnicodeDecodeError:  # a damaged name
+        return False
+
+
 def _may_have_masks(file: File) -> bool:
-    """A coarse mask would be off beyond the overlap. PDFium has no call for it, but an image's keys are plain text."""
+    """A coarse mask spoils rows beyond the overlap. PDFium has no call for masks, but their keys are plain text."""
     with file.open() as stream:
         return stream.seek(0, os.SEEK_END) > LARGEST_FILE or b"Mask" in file.read()
 
