@@ -109,11 +109,12 @@ def headline(bench: Bench, pages: list[PageTimes]) -> str:
         ),
         row("Token side, 32 rows with answers", both(text=questions, suffix=answers, **speck, **batch), 30),
     ]
-    (floor,) = race(lambda: np.empty((3, 2048, 2048), np.float32).fill(1), rounds=25)
+    output = np.empty((3, 2048, 2048), np.float32)  # A call uses its last output's memory again too.
+    (floor,) = race(lambda: output.fill(1), rounds=25)
     from_file = geometric_mean(page.ours_from_file / (page.decoding + floor) for page in pages)
     return (
         f"{table(['Work', 'divedoc, ms', 'Peer, ms', 'Ratio', 'Target'], rows)}\n\n"
-        f"The floor, allocating and filling one output on one thread, is {floor:.1f} ms: a grey page takes "
+        f"The floor, filling one output on one thread, is {floor:.1f} ms: a grey page takes "
         f"{rows[0][1] / floor:.1f} times that, and a colour page {rows[1][1] / floor:.1f} times. From a file the floor "
         f"is that plus the fastest decoder's time, and a call takes {from_file:.2f} times as long."
     )

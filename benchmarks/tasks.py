@@ -108,7 +108,7 @@ def tasks(bench: Bench) -> str:
     np.savez(toy / "codec.npz", **weights)
     tables = {n: write_table(toy.with_name(f"table{n}"), 2 * n) for n in (1, 10)}
     small, large = (cases(toy, rows, n) for n, rows in tables.items())
-    rows = [[name, *race(small[name], large[name], rounds=1)] for name in small]
+    rows = [[name, *race(small[name], large[name], rounds=3)] for name in small]
     stub = toy.with_name("stub")
     subprocess.run([sys.executable, ROOT / "modeling_stub.py", stub], check=True, capture_output=True)
     shares = [own_share(partial(evaluate, tables[10], model)) for model in (stub, toy)]
