@@ -79,7 +79,10 @@ def _decodes_quickly(image: Handle) -> bool:
 def _may_have_masks(file: File) -> bool:
     """A coarse mask spoils rows beyond the overlap. PDFium has no call for masks, but their keys are plain text."""
     with file.open() as stream:
-        return stream.seek(0, os.SEEK_END) > LARGEST_FILE or b"Mask" in file.read()
+        if stream.seek(0, os.SEEK_END) > LARGEST_FILE:
+            return True
+        stream.seek(0)
+        return b"Mask" in stream.read()
 
 
 def _shown(raw: ModuleType, parent: Handle, count: Handle, member: Handle) -> Iterator[Handle]:
