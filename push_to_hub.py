@@ -2,7 +2,7 @@
 
 import sys
 
-from divedoc.cli import main
+from divedoc.tools.cli import main
 
 if __name__ == "__main__":
     main(["push", *sys.argv[1:]])

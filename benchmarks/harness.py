@@ -12,7 +12,7 @@ from typing import Any
 import transformers
 from PIL import Image, ImageDraw, ImageFont
 
-from divedoc.release.build import build_release
+from divedoc.tools.release.build import build_release
 
 WARM_UP_SECONDS = 0.05  # outlasts the spinning of the threads that torch leaves behind the peer
 QUESTION = "<image>What is the total amount due?"

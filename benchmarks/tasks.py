@@ -15,8 +15,8 @@ from unittest.mock import patch
 import numpy as np
 
 from divedoc import DIVEdocForConditionalGeneration, DIVEdocProcessor, StubForConditionalGeneration
-from divedoc.cli.app import app
-from divedoc.tasks.codec import MaskCodec
+from divedoc.regions.codec import MaskCodec
+from divedoc.tools.cli.app import app
 
 from .harness import Bench, draw_page, race, table
 

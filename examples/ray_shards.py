@@ -16,11 +16,11 @@ import ray
 import typer
 from transformers import AutoProcessor
 
-from divedoc.evaluation.checkpoints import Checkpoint
-from divedoc.evaluation.journal import json_lines
-from divedoc.evaluation.questions import Question, Result, RowReading
-from divedoc.evaluation.run import Answerer, evaluate_table
-from divedoc.evaluation.tables import Table, read_table
+from divedoc.tools.jobs.checkpoints import Checkpoint
+from divedoc.tools.jobs.journal import json_lines
+from divedoc.tools.jobs.questions import Question, Result, RowReading
+from divedoc.tools.jobs.run import Answerer, evaluate_table
+from divedoc.tools.tables.readers import Table, read_table
 
 SCHEMA = pa.schema(
     {

@@ -12,7 +12,7 @@ import transformers
 from PIL import Image, ImageDraw
 
 from divedoc import StubForConditionalGeneration, embedded_processor
-from divedoc.cli import main
+from divedoc.tools.cli import main
 
 ROOT = Path(__file__).parents[1]
 

@@ -9,7 +9,7 @@ PROGRAM = """
     import faulthandler, io, os, sys, tempfile, numpy as np, torch
     from PIL import Image
     import divedoc
-    from divedoc.tasks.codec import MaskCodec
+    from divedoc.regions.codec import MaskCodec
 
     torch.set_num_threads(2)
     torch.ones(2000, 2000).exp().sum()  # starts torch's threads, which a child does not inherit
@@ -82,7 +82,7 @@ def test_a_fork_waits_for_a_thread_that_has_raised_pillow_s_limit():
     code = """
         import io, os, signal, threading, time
         from PIL import Image
-        from divedoc.pages.raster import open_image
+        from divedoc.pages.raster.image_file import open_image
 
         header, limit, raised = b"P5 16320 12240 255 ", Image.MAX_IMAGE_PIXELS, threading.Event()
 

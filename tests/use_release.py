@@ -41,7 +41,7 @@ region = p.Region((0, 0, *page.size), "page")
 assert p.decode_regions(p.encode_regions([region], page.size), page.size) == [region]
 assert p.draw_regions(page, [region], p.decode_masks([region], page.size)).tobytes() != page.tobytes()
 with tempfile.TemporaryDirectory() as folder:
-    codec_module = sys.modules[type(p).__module__.replace("processing_", "tasks_codec_")]
+    codec_module = sys.modules[type(p).__module__.replace("processing_", "regions_codec_")]
     weights, codec = codec_module.MaskCodec().state_dict(), Path(folder, "codec.npz")
     numpy.savez(codec, **weights, **{"_vq_vae._embedding": numpy.eye(128, 512)})
     text = p.encode_regions([{"mask": [(9, 9), (90, 9), (9, 90)]}], page.size, codec)

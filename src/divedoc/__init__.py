@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .batches.content import ContentKind
+    from .datasets.content import ContentKind
     from .embedded import embedded_processor
-    from .evaluation.scoring import anls
+    from .generation.answering import Answer
     from .image_processing import DIVEdocImageProcessor
     from .model.modeling_dive import DIVEdocForConditionalGeneration
     from .model.modeling_stub import StubForConditionalGeneration, StubForTokenClassification
     from .processing import DIVEdocProcessor, get_processor
-    from .tasks.answering import Answer
-    from .tasks.tagging import Entity
-    from .tokens.regions import Region
+    from .regions.loc_tokens import Region
+    from .tagging.entities import Entity
+    from .tools.jobs.scoring import anls
 
 __all__ = [
     "Answer",
@@ -33,7 +33,7 @@ _HOMES = {
     "DIVEdocForConditionalGeneration": "model.modeling_dive",
     "StubForConditionalGeneration": "model.modeling_stub",
     "StubForTokenClassification": "model.modeling_stub",
-    "anls": "evaluation.scoring",
+    "anls": "tools.jobs.scoring",
     "embedded_processor": "embedded",
 }
 

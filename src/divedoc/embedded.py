@@ -11,7 +11,7 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
-from .files import write_files
+from .base.files import write_files
 from .hub.names import DATA_FILES
 from .image_processing import DIVEdocImageProcessor
 from .processing import DIVEdocProcessor

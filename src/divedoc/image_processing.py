@@ -15,17 +15,17 @@ from transformers import BatchFeature
 from transformers.image_processing_utils import BaseImageProcessor
 from typing_extensions import Unpack
 
+from .base.limits import check_count
+from .base.options import Options, tensor_kind
+from .base.settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, ImageOptions, Settings, overridden
+from .base.tensors import Device, DType, Numbers
 from .hub.pickling import Portable
 from .hub.save import check_not_subclass, save_and_push, write_image_processor
 from .hub.stock import CLASS_NAME, stock_settings
-from .limits import check_count
-from .options import Options, tensor_kind
-from .pages.access import Access
 from .pages.documents import Images, Page, as_list, flatten, open_rows
 from .pixels.canvas import draw, finish
 from .pixels.values import parse_dtype, stack
-from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, ImageOptions, Settings, overridden
-from .tensors import Device, DType, Numbers
+from .sources.access import Access
 
 AUTO_MAP = {"AutoImageProcessor": "image_processing_divedoc.DIVEdocImageProcessor"}
 

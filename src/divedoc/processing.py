@@ -18,15 +18,22 @@ from transformers.image_processing_utils import BaseImageProcessor
 from transformers.utils import ModelOutput
 from typing_extensions import Unpack
 
+from .base.errors import naming
+from .base.options import CallOptions, ungroup
+from .base.settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Size
+from .base.tensors import Numbers, listed
+from .base.threads import fork_safe
 from .batches.batch import make_batch
 from .batches.call import Call, access_of
 from .batches.chat import Chat, choose_template, take_variables
-from .batches.collator import Collator
-from .batches.content import ContentKind
 from .batches.messages import Message, is_message
-from .batches.questions import question_examples
-from .batches.words import WordLists, word_examples
-from .errors import naming
+from .batches.plain_call import question_examples
+from .datasets.collator import Collator
+from .datasets.content import ContentKind
+from .generation.answering import BATCH_SIZE, MAX_NEW_TOKENS, Answer, Asker, single_pages
+from .generation.decoding import Inputs, answer_text, new_ids, prompt_ids, without_ignored
+from .generation.fields import split_fields
+from .generation.stopping import StopList, Stops, StopWords
 from .hub.cases import check_cases
 from .hub.fingerprints import SavedFingerprints, behaviour_settings, fingerprints_to_save, verify
 from .hub.load import read_config, read_tokenizer
@@ -37,28 +44,21 @@ from .hub.repo import HUB_OPTIONS, Repo
 from .hub.save import IDENTITY, check_not_subclass, processor_files, save_and_push, write_processor
 from .image_processing import DIVEdocImageProcessor
 from .model.check import ModelOrConfig, check_model
-from .options import CallOptions, ungroup
 from .pages.documents import Document, Images, PageNumbers, PageSource, flatten, open_document
 from .pixels.plan import Plan, region_plan
-from .settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Size
-from .tasks.answering import BATCH_SIZE, MAX_NEW_TOKENS, Answer, Asker, single_pages
-from .tasks.codec import CodecPath
-from .tasks.decoding import Inputs, answer_text, new_ids, prompt_ids, without_ignored
-from .tasks.drawing import draw_regions
-from .tasks.fields import split_fields
-from .tasks.masks import Mask, draw_masks
-from .tasks.regions import Regions, boxed_regions, read_regions
-from .tasks.stopping import StopList, Stops, StopWords
-from .tasks.tagging import Entity, decode_entities, segmentation_tags
-from .tensors import Numbers, listed
-from .threads import fork_safe
+from .regions.codec import CodecPath
+from .regions.drawing import draw_regions
+from .regions.loc_tokens import Region, decode_regions, regions_text
+from .regions.masks import Mask, draw_masks
+from .regions.parsing import Regions, boxed_regions, read_regions
+from .tagging.entities import Entity, decode_entities, segmentation_tags
+from .tagging.word_batches import WordLists, word_examples
+from .tagging.words import Boxes, LabelNames, Tagger, Tags
 from .tokens.conversation import CHAT_TEMPLATE, Templates
 from .tokens.expansion import expand_image_tokens
 from .tokens.marks import Texts, as_texts
-from .tokens.regions import Region, decode_regions, regions_text
 from .tokens.tokenizer import PREFERENCES, adopt_tokenizer, vocabulary_name
 from .tokens.vocabulary import IMAGE_TOKEN, Vocabulary
-from .tokens.words import Boxes, LabelNames, Tagger, Tags
 
 # What transformers passes to a processor's loader, some of it meant for the model. None of it bears on this one.
 IDLE_ON_LOAD = {

@@ -14,7 +14,7 @@ LOAD = """
     from transformers import AutoProcessor
     processor = AutoProcessor.from_pretrained(sys.argv[1], trust_remote_code=True, size=64)
     processor(sys.argv[2], "Who?")
-    print(any(name.endswith(".pixels_tiles_divedoc") for name in sys.modules))
+    print(any(name.endswith(".pixels_numba_numba_backend_divedoc") for name in sys.modules))
     processor.save_pretrained(sys.argv[3])
 """
 
@@ -30,11 +30,13 @@ def test_only_import_lines_change():
     original = (PACKAGE / "pixels/canvas.py").read_text("utf-8").splitlines()
     flat = hub_modules(PROCESSOR)["pixels_canvas_divedoc.py"].decode().splitlines()
     changed = [after.strip() for before, after in zip(original, flat, strict=True) if before != after]
-    assert "from .pixels_tiles_divedoc import run" in changed and all(line.startswith("from .") for line in changed)
+    assert "from .pixels_numba_numba_backend_divedoc import run" in changed and all(
+        line.startswith("from .") for line in changed
+    )
 
 
 def test_the_tools_do_not_ship():
-    assert not [name for name in hub_modules(PROCESSOR) if name.startswith(("cli_", "release_", "evaluation_"))]
+    assert not [name for name in hub_modules(PROCESSOR) if name.startswith("tools_")]
 
 
 @pytest.mark.parametrize("where", ["folder", "hub"])

@@ -3,8 +3,8 @@ from loopback_hub import FINE_GRAINED, TOKEN
 
 from divedoc import get_processor
 from divedoc.hub.pins import IMAGE_SETTINGS, TOKENIZER
-from divedoc.release.build import build_release
-from divedoc.release.verify import verify_release
+from divedoc.tools.release.build import build_release
+from divedoc.tools.release.verify import verify_release
 
 
 def test_get_processor_needs_access_and_reads_the_pinned_commits(upstream, page, monkeypatch):
@@ -31,7 +31,7 @@ def test_the_default_build_verifies_against_upstream(upstream, tmp_path, monkeyp
     assert lock.pins == {"tokenizer": str(TOKENIZER), "image_settings": str(IMAGE_SETTINGS)}
     for name in "NOTICE-gemma.txt", "README.md":
         assert "subject to the Gemma Terms of Use" in (tmp_path / "out" / name).read_text()
-    monkeypatch.setattr("divedoc.release.verify._run_check", lambda *_: None)
+    monkeypatch.setattr("divedoc.tools.release.verify._run_check", lambda *_: None)
     assert "as upstream" in verify_release(str(tmp_path / "out"), upstream=True)
     monkeypatch.setattr("divedoc.hub.pins.pinned_image_settings", lambda: {"resample": 3})
     with pytest.raises(ValueError, match=f"differ from {IMAGE_SETTINGS} in resample"):

@@ -156,10 +156,10 @@ def test_a_template_that_cannot_be_fetched_is_not_replaced_by_the_built_in_one(h
 def test_saving_over_an_older_save_removes_its_modules_and_no_others(p, tmp_path):
     older = {
         "processor_config.json": '{"format_version": 1}',
-        "processing_divedoc.py": "from .geometry_divedoc import Plan\nfrom .limits_divedoc import naming\n",
+        "processing_divedoc.py": "from .geometry_divedoc import Plan\nfrom .base_limits_divedoc import naming\n",
         "geometry_divedoc.py": "def f():\n    from .tiles_divedoc import run\n",
         "tiles_divedoc.py": "",
-        "limits_divedoc.py": "",
+        "base_limits_divedoc.py": "",
     }
     theirs = {"modeling_divedoc.py": "DIVE-Doc's own", "train_divedoc.py": "the user's"}
     for name, text in (older | theirs).items():

@@ -15,7 +15,8 @@ from helpers import draw_page, noise, pixels, saved
 from packaging.version import Version
 from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 
-from divedoc.pages import pdf, pdfium, raster
+from divedoc.pages.pdf import pdf_file, pdfium
+from divedoc.pages.raster import image_file
 
 PAGES = [draw_page(seed) for seed in (0, 15, 30)]
 TIFF = saved(PAGES[0], "TIFF", save_all=True, append_images=PAGES[1:], compression="tiff_lzw")
@@ -71,11 +72,11 @@ def test_pdf_pages_come_in_order_and_rotation_is_honoured(p):
 
 
 def test_a_long_pdf_is_rendered_lazily(p, monkeypatch):
-    document, buffer, rendered, render = pypdfium2.PdfDocument.new(), io.BytesIO(), [], pdf.Pdf.read
+    document, buffer, rendered, render = pypdfium2.PdfDocument.new(), io.BytesIO(), [], pdf_file.Pdf.read
     for _ in range(1000):
         document.new_page(600, 800)
     document.save(buffer)
-    monkeypatch.setattr(pdf.Pdf, "read", lambda self, number: rendered.append(number) or render(self, number))
+    monkeypatch.setattr(pdf_file.Pdf, "read", lambda self, number: rendered.append(number) or render(self, number))
     pages = p.load_pages(buffer)
     assert len(pages) == 1000 and pages[700:][5].getextrema() == ((255, 255),) * 3
     with pytest.raises(ValueError, match=r"row 0 has 1,000 pages, over the limit of 32 a row; .*load_pages"):
@@ -158,7 +159,7 @@ def test_things_that_are_not_files(p, tmp_path):
 def test_missing_extras_name_their_install_command(p, monkeypatch):
     for library in "pillow_heif", "pypdfium2":
         monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.setattr(raster, "_register_heif", raster._register_heif.__wrapped__)
+    monkeypatch.setattr(image_file, "_register_heif", image_file._register_heif.__wrapped__)
     monkeypatch.setattr(pdfium, "library", pdfium.library.__wrapped__)
     with pytest.raises(ValueError, match="pip install pillow-heif"):
         p(b"\0\0\0\x18ftypheic" + bytes(40))
@@ -182,7 +183,7 @@ def test_real_formats(p, data):
 @pytest.mark.parametrize("format", ["TIFF", "PDF", "BMP"])
 @pytest.mark.parametrize("same_time", [False, True], ids=["later", "within the clock's tick"])
 def test_a_replaced_file_never_gives_its_new_pages(p, format, same_time, tmp_path, monkeypatch):
-    monkeypatch.setattr("divedoc.pages.sources.SETTLING_SECONDS", 60 if same_time else 0)
+    monkeypatch.setattr("divedoc.sources.source_file.SETTLING_SECONDS", 60 if same_time else 0)
     path = tmp_path / "scan"
     PAGES[0].save(path, format)
     before, pages = path.stat(), p.load_pages(path)

@@ -8,7 +8,7 @@ import pypdfium2
 import pytest
 from helpers import pdf_stream, pixels, write_pdf
 
-from divedoc.pages import pdfium
+from divedoc.pages.pdf import pdfium
 
 PLAIN = write_pdf()
 CHINESE = b"/C 40 Tf <54088ba1> Tj"

@@ -8,7 +8,7 @@ import pytest
 from helpers import noise, saved
 from PIL import Image
 
-from divedoc.pages import png
+from divedoc.pages.raster import png
 
 RAW = b"".join(bytes([y % 5]) + bytes(row.ravel() // 64) for y, row in enumerate(noise(12, 9)))
 PACKED = zlib.compress(RAW)

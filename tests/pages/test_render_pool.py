@@ -13,11 +13,11 @@ import pytest
 import torch
 from helpers import draw_page, pixels, run_python, write_pdf
 
-from divedoc.pages import render_pool
-from divedoc.pages.pdfium import PdfHandle, library
-from divedoc.pages.rendering import Sheet
-from divedoc.pages.sources import File
-from divedoc.threads import crew_size
+from divedoc.base.threads import crew_size
+from divedoc.pages.pdf import render_pool
+from divedoc.pages.pdf.pdfium import PdfHandle, library
+from divedoc.pages.pdf.rendering import Sheet
+from divedoc.sources.source_file import File
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="helpers need Linux")
 
@@ -181,7 +181,7 @@ def test_remote_code_has_helpers_which_outlive_a_fork_but_not_the_program(toy, t
         processor = transformers.AutoProcessor.from_pretrained(sys.argv[1], trust_remote_code=True)
         call = lambda: processor("pages.pdf", "Who?", size=600, dtype="uint8", return_tensors="np").pixel_values
         expected = call()
-        module = sys.modules[type(processor).__module__.replace("processing_divedoc", "pages_render_pool_divedoc")]
+        module = sys.modules[type(processor).__module__.replace("processing_divedoc", "pages_pdf_render_pool_divedoc")]
         idle = module._helpers(os.getpid()).idle
         while not (idle and idle[0]._pdf):
             assert (call() == expected).all()

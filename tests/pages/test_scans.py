@@ -10,10 +10,10 @@ import pypdfium2
 import pytest
 from helpers import draw_page, pdf_stream, saved, write_pdf
 
-from divedoc.pages import scans
-from divedoc.pages.pdfium import PdfHandle
-from divedoc.pages.rendering import open_sheet
-from divedoc.pages.sources import File
+from divedoc.pages.pdf import scans
+from divedoc.pages.pdf.pdfium import PdfHandle
+from divedoc.pages.pdf.rendering import open_sheet
+from divedoc.sources.source_file import File
 
 CANVAS = 200, 200
 SCAN = b"q 300 0 0 200 0 0 cm/I Do Q "

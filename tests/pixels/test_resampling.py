@@ -14,15 +14,16 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from divedoc import DIVEdocImageProcessor
-from divedoc.files import write_files
+from divedoc.base.files import write_files
+from divedoc.base.settings import Settings
 from divedoc.hub.digests import REFERENCE_DIGESTS, REFERENCE_SETTINGS
 from divedoc.hub.fingerprints import pattern, pixel_digests
 from divedoc.pages import memory
 from divedoc.pages.bitmap import Bitmap
-from divedoc.pixels import strips, tiles
+from divedoc.pixels import pillow_backend
+from divedoc.pixels.numba import numba_backend
 from divedoc.pixels.plan import plan_page
 from divedoc.pixels.values import bits, value_table
-from divedoc.settings import Settings
 
 
 def block_means(image, across, down):
@@ -94,11 +95,11 @@ def test_kernels_equal_pillow_on_noise(short, ratio, tall, canvas, tint, resampl
         image.putpixel((size[0] - 1, size[1] - 1), (0, 0, 255))
     encode = DIVEdocImageProcessor(size=canvas, resample=resample)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tiles, "BAND_ROWS", 7 if tile == 3000 else 256)
+        patch.setattr(numba_backend, "BAND_ROWS", 7 if tile == 3000 else 256)
         fast = encode(image, dtype="uint8")["pixel_values"][0]
         patch.setattr("divedoc.pixels.canvas.numba_back_end", lambda: None)
-        patch.setattr(strips, "STRIP_PIXELS", tile)
-        patch.setattr(strips, "MOST_COLOUR_PIXELS", tile)
+        patch.setattr(pillow_backend, "STRIP_PIXELS", tile)
+        patch.setattr(pillow_backend, "MOST_COLOUR_PIXELS", tile)
         plain = encode(image, dtype="uint8")["pixel_values"][0]
     np.testing.assert_array_equal(fast, plain)
     if ratio < 3:
@@ -158,7 +159,7 @@ def test_survives_fork():
 
 def test_compiled_code_is_cached_survives_a_damaged_cache_and_needs_none(tmp_path):
     for name in "compiling.py", "instructions.py", "vectors.py", "weights.py":
-        write_files(tmp_path / "copied", {name: (ROOT / "src/divedoc/pixels" / name).read_bytes()})
+        write_files(tmp_path / "copied", {name: (ROOT / "src/divedoc/pixels/numba" / name).read_bytes()})
     code = "from copied.weights import weigh; print(sum(weigh.stats.cache_hits.values()), len(weigh.signatures))"
     blocked = tmp_path / "copied/__pycache__"
     blocked.touch()  # A file in the way stops root too, which permissions do not.
@@ -228,8 +229,8 @@ def test_the_kernel_reads_any_memory_at_any_turn(size, kind, transpose, edge, op
     plan, table = plan_page(bitmap.size, chosen), bits(value_table(chosen, dtype))
     bitmap = bitmap.turned_clockwise() if plan.rotate else bitmap
     fast, plain = np.zeros((2, 2, 3, 130, edge), table.dtype)
-    tiles.run(bitmap, plan, table, list(fast), 2)
-    strips.run(bitmap, plan, table, list(plain), 2)
+    numba_backend.run(bitmap, plan, table, list(fast), 2)
+    pillow_backend.run(bitmap, plan, table, list(plain), 2)
     np.testing.assert_array_equal(fast, plain)
 
 

@@ -1,0 +1,1 @@
+"""The arguments of a call become examples, and examples become a batch of tensors."""

@@ -10,14 +10,14 @@ import numpy as np
 from PIL import Image
 from transformers import BatchFeature
 
-from ..errors import BadValue, each_row, naming
+from ..base.errors import BadValue, each_row, naming
+from ..base.tensors import Numbers
 from ..pages.documents import Page, PageSource, open_document, open_rows
-from ..tensors import Numbers
+from ..tagging.word_batches import word_batch
+from ..tagging.words import WORD_COLUMNS, TaggedWords
 from ..tokens.segments import IGNORED, Blanks, as_kind, ends_with_answer, to_batch
-from ..tokens.words import WORD_COLUMNS, TaggedWords
 from .call import Call
 from .example import Example
-from .words import word_batch
 
 Transform = Callable[[Image.Image], PageSource]
 

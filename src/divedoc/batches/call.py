@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from transformers import ProcessorMixin
 from transformers.image_processing_utils import BaseImageProcessor
 
-from ..limits import check_count
-from ..options import Options, parse_options
-from ..pages.access import Access
-from ..settings import Settings
+from ..base.limits import check_count
+from ..base.options import Options, parse_options
+from ..base.settings import Settings
+from ..sources.access import Access
 from ..tokens.segments import PromptFormat
 from ..tokens.vocabulary import Vocabulary
 

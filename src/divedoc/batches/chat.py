@@ -9,10 +9,10 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
-from ..errors import BadType, BadValue, each_row
-from ..options import CallOptions
-from ..pages.access import Access
+from ..base.errors import BadType, BadValue, each_row
+from ..base.options import CallOptions
 from ..pages.documents import Images, PageSource
+from ..sources.access import Access
 from ..tokens.conversation import Conversation, Templates, is_builtin_template, split_templates
 from ..tokens.marks import MarkedText
 from ..tokens.vocabulary import Vocabulary

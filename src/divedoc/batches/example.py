@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..datasets.content import ContentKind
 from ..pages.documents import PageSource
+from ..tagging.words import TaggedWords
 from ..tokens.conversation import Conversation
 from ..tokens.marks import MarkedText
-from ..tokens.words import TaggedWords
-from .content import ContentKind
 
 Text = MarkedText | Conversation | TaggedWords  # Each has `rows(form, pages)`. Only words give more than one row.
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..errors import BadType, BadValue, counted, shown
-from ..limits import check_row_characters
-from ..pages.access import Access
+from ..base.errors import BadType, BadValue, counted, shown
+from ..base.limits import check_row_characters
+from ..base.tensors import listed
 from ..pages.documents import PageSource
-from ..tensors import listed
+from ..sources.access import Access
 from ..tokens.conversation import Turn
 
 ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ..errors import counted
+from ..base.errors import counted
 from ..pages.documents import Document, Images, PageSource, as_list, flatten
 from ..tokens.marks import leading_marks
 from ..tokens.vocabulary import IMAGE_TOKEN

@@ -1,0 +1,1 @@
+"""Loading, saving, pickling and verifying a processor."""

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from ..errors import counted, one_line
-from ..files import file_digest, json_bytes, sha256
+from ..base.errors import counted, one_line
+from ..base.files import file_digest, json_bytes, sha256
 from .repo import read_json
 from .versions import library_versions
 

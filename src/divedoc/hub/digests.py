@@ -4,7 +4,7 @@ Each is the SHA-256 of the float32 tensor that `DonutImageProcessor` or `SiglipI
 gives, on Pillow 11.1.0, for that fingerprint page as a viewer shows it.
 """
 
-from ..settings import VARIANTS
+from ..base.settings import VARIANTS
 
 REFERENCE_SETTINGS: dict[str, dict[str, object]] = {
     **{variant: {"size": size} for variant, size in VARIANTS.items()},

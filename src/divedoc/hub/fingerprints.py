@@ -15,8 +15,8 @@ from PIL import ExifTags, Image
 from transformers import ProcessorMixin
 from transformers.image_processing_utils import BaseImageProcessor
 
-from ..files import sha256
-from ..settings import Settings
+from ..base.files import sha256
+from ..base.settings import Settings
 from ..tokens.conversation import CHAT_TEMPLATE, is_builtin_template, split_templates
 from ..tokens.tokenizer import vocabulary_name
 from ..tokens.vocabulary import Vocabulary

@@ -13,7 +13,7 @@ from typing import Any
 from huggingface_hub import constants, get_token, hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import RepositoryNotFoundError
 
-from ..errors import one_line
+from ..base.errors import one_line
 
 HUB_OPTIONS = (
     "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token", "user_agent",

@@ -8,7 +8,7 @@ from pathlib import Path
 from transformers import PreTrainedTokenizerFast, ProcessorMixin
 from transformers.image_processing_utils import BaseImageProcessor
 
-from ..files import json_bytes, make_folder, write_files
+from ..base.files import json_bytes, make_folder, write_files
 from ..tokens.conversation import Templates, split_templates
 from ..tokens.tokenizer import tokenizer_files
 from .flatten import IMAGE_PROCESSOR, PROCESSOR, hub_modules

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any
 
-from ..files import json_bytes, sha256
+from ..base.files import json_bytes, sha256
 
 FLAGS = ("special", "single_word", "lstrip", "rstrip", "normalized")
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from transformers import AutoConfig, PretrainedConfig
 
-from ..settings import Settings
+from ..base.settings import Settings
 from ..tokens.segments import PromptFormat
 from ..tokens.vocabulary import Vocabulary
 

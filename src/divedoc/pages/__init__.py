@@ -1,0 +1,1 @@
+"""A file or an array becomes an upright 8-bit page."""

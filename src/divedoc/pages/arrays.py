@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..errors import BadType, BadValue
-from ..limits import check_page_size
-from ..tensors import Array, as_array
-from ..threads import spans
+from ..base.errors import BadType, BadValue
+from ..base.limits import check_page_size
+from ..base.tensors import Array, as_array
+from ..base.threads import spans
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 STRIP_PIXELS = 500_000

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from ..settings import Size
+from ..base.settings import Size
 from .arrays import MODES, array_image
 from .memory import Memory, array_memory, image_memory
 

@@ -12,19 +12,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ..errors import BadValue, counted, naming
-from ..limits import MAX_NESTING, check_row_pages
-from ..settings import Settings, Size
-from ..tensors import Array, listed
-from .access import Access
+from ..base.errors import BadValue, counted, naming
+from ..base.limits import MAX_NESTING, check_row_pages
+from ..base.settings import Settings, Size
+from ..base.tensors import Array, listed
+from ..sources.access import Access
+from ..sources.source_file import File, find_file, source_name
 from .arrays import channels_last
 from .bitmap import Bitmap
-from .pdf import Pdf
-from .raster import Raster, read_image
+from .conversion import from_array
+from .pdf.pdf_file import Pdf
+from .raster.image_file import Raster, read_image
+from .raster.tiff import TIFF_SIGNATURES, Tiff
 from .resolution import square_size
-from .sources import File, find_file, source_name
-from .tiff import TIFF_SIGNATURES, Tiff
-from .upright import from_array
 
 
 class Decoder(Protocol):

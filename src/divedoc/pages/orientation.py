@@ -12,7 +12,7 @@ from typing import Any
 
 from PIL import ExifTags, Image, TiffImagePlugin
 
-from ..settings import Size
+from ..base.settings import Size
 from .bitmap import SWAPS_AXES, Transpose
 
 ORIENTATIONS = {

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
-from ..errors import BadValue
-from ..limits import check_page_size
-from ..settings import Size
+from ..base.errors import BadValue
+from ..base.limits import check_page_size
+from ..base.settings import Size
 from .orientation import tiff_tags
 
 RESOLUTION_KEYS = ("dpi", "resolution", "aspect")  # The last two have no unit, only a ratio.

@@ -1,0 +1,1 @@
+"""Pages are resized, placed on the canvas and normalised."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ..buffers import Buffers
+from ..base.buffers import Buffers
 
 CPU = torch.device("cpu")
 SMALLEST_KEPT = 2**20

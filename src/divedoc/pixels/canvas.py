@@ -13,15 +13,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ..errors import naming, one_line
-from ..limits import MAX_PAGE_PIXELS
+from ..base.errors import naming, one_line
+from ..base.limits import MAX_PAGE_PIXELS
+from ..base.settings import Settings
+from ..base.threads import for_each
 from ..pages.bitmap import Bitmap
 from ..pages.documents import Page
-from ..settings import Settings
-from ..threads import for_each
 from .allocation import CPU, allocate
+from .pillow_backend import run as run_with_pillow
 from .plan import FILTER_RADII, Plan, Reduce, plan_page
-from .strips import run as run_with_pillow
 from .values import bits, to_channels_last, value_table
 
 THREAD_PIXELS = 250_000  # Less than this is done before a second thread has started.
@@ -133,7 +133,7 @@ class Canvases:
 def numba_back_end() -> BackEnd | None:
     """Loaded at first use, since that compiles the kernels or reads their cache."""
     try:
-        from .tiles import run
+        from .numba.numba_backend import run
     except Exception as error:  # Besides an ImportError, a later Numba may fail to compile them.
         if find_spec("numba"):
             warnings.warn(

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from ..boxes import parse_page_size
-from ..errors import BadValue, naming, shown
-from ..settings import Settings, Size
+from ..base.boxes import parse_page_size
+from ..base.errors import BadValue, naming, shown
+from ..base.settings import Settings, Size
 
 ACROSS, DOWN = 0, 1
 REDUCING_GAP = 2.0

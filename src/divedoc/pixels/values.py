@@ -9,10 +9,10 @@ from itertools import product
 import numpy as np
 import torch
 
-from ..errors import shown
-from ..settings import Settings
-from ..tensors import DType
-from ..threads import for_each, spans
+from ..base.errors import shown
+from ..base.settings import Settings
+from ..base.tensors import DType
+from ..base.threads import for_each, spans
 from .allocation import CPU, allocate
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}

@@ -1,0 +1,1 @@
+"""The vocabulary, and text as rows of segments."""

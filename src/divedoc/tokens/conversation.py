@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import BadValue
+from ..base.errors import BadValue
 from .marks import MarkedText
 from .segments import CAUSAL, PREFIX, PromptFormat, Row, Segment, without_last_newline
 from .vocabulary import IMAGE_TOKEN, Vocabulary

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..errors import naming
-from ..limits import check_row_pages
-from ..tensors import Numbers, id_rows, is_batch
+from ..base.errors import naming
+from ..base.limits import check_row_pages
+from ..base.tensors import Numbers, id_rows, is_batch
 from .segments import IGNORED
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..errors import BadValue, counted
-from ..limits import check_row_characters
-from ..tensors import listed
+from ..base.errors import BadValue, counted
+from ..base.limits import check_row_characters
+from ..base.tensors import listed
 from .segments import CAUSAL, PREFIX, PromptFormat, Row, Segment
 from .vocabulary import IMAGE_TOKEN
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from ..errors import BadValue, each_row
-from ..options import Options
-from ..tensors import Numbers
+from ..base.errors import BadValue, each_row
+from ..base.options import Options
+from ..base.tensors import Numbers
 from .vocabulary import Vocabulary
 
 IGNORED = -100

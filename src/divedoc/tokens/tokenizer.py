@@ -13,7 +13,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 from transformers import PreTrainedTokenizerFast
 
-from ..options import NO_LENGTH_LIMIT
+from ..base.options import NO_LENGTH_LIMIT
 from .vocabulary import IMAGE_TOKEN, REGION_TOKENS, clone_backend
 
 TOKEN_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")

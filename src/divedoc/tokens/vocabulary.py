@@ -11,7 +11,7 @@ import numpy as np
 from tokenizers import AddedToken, Encoding, Tokenizer
 from transformers import PreTrainedTokenizerFast
 
-from ..errors import BadValue
+from ..base.errors import BadValue
 
 IMAGE_TOKEN = "<image>"
 REGION_TOKENS = (*(f"<loc{index:04}>" for index in range(1024)), *(f"<seg{index:03}>" for index in range(128)))

@@ -1,0 +1,1 @@
+"""Rows, as datasets store them, become examples. The collators batch them."""

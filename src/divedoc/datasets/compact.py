@@ -1,0 +1,90 @@
+"""A batch on its way out of a DataLoader's worker. Shared memory is slow to fill, so its pages go as few bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+from transformers import BatchFeature
+
+from ..base.settings import Settings
+from ..batches.call import Call
+from ..pixels.canvas import finish_planes
+from ..pixels.values import parse_dtype
+
+
+class Pending(NamedTuple):
+    """What makes a batch of numbers from the planes of bytes."""
+
+    plane_counts: list[int]  # 1 for each grey page, and 3 for each other
+    settings: Settings
+    dtype: torch.dtype
+
+    def finish(self, planes: torch.Tensor) -> torch.Tensor:
+        shape = len(self.plane_counts), 3, *planes.shape[1:]
+        return finish_planes(planes.split(self.plane_counts), shape, self.settings, self.dtype, planes.device)
+
+
+class CompactBatch(BatchFeature):
+    """Its pages stay bytes until anything reads the batch. So batches that wait for their turn stay small too."""
+
+    def __init__(self, data: Mapping[str, Any] | None = None, tensor_type: str | None = None) -> None:
+        self.pending: Pending | None = None
+        super().__init__(data, tensor_type)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        if pending := self.pending:
+            self.data = self._data | {"pixel_values": pending.finish(self._data["pixel_values"])}
+        return self._data
+
+    @data.setter
+    def data(self, data: dict[str, Any]) -> None:
+        self._data, self.pending = data, None
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """Anywhere but on its way out of the worker, it is a plain BatchFeature, which unpickles without this code."""
+        if self.pending and get_worker_info():
+            return _compact, (self._data, self.pending)
+        return BatchFeature, (self.data,)
+
+    def __copy__(self) -> BatchFeature:
+        return BatchFeature(self.data)
+
+    copy = __copy__
+
+
+def can_defer(call: Call) -> bool:
+    """Whether this is a worker, and the bytes alone decide the numbers."""
+    options, settings = call.options, call.settings
+    is_plain = settings.do_rescale and options.device is None and not call.image_processor.is_customised
+    return get_worker_info() is not None and is_plain and parse_dtype(options.dtype or "float32") != torch.uint8
+
+
+def as_bytes(call: Call) -> Call:
+    settings = replace(call.settings, data_format="channels_first")
+    return replace(call, settings=settings, options=replace(call.options, dtype=torch.uint8))
+
+
+def deferred(batch: BatchFeature, call: Call) -> BatchFeature:
+    """For a batch that was made with `as_bytes(call)`, whose pixels it overwrites."""
+    if "pixel_values" not in batch:
+        return batch
+    pages = batch["pixel_values"].numpy()
+    counts = [1 if np.array_equal(red, green) and np.array_equal(red, blue) else 3 for red, green, blue in pages]
+    planes = pages.reshape(-1, *pages.shape[2:])
+    kept = [3 * page + channel for page, count in enumerate(counts) for channel in range(count)]
+    for target, source in enumerate(kept):
+        planes[target] = planes[source]
+    data = batch.data | {"pixel_values": torch.from_numpy(planes[: len(kept)])}
+    return _compact(data, Pending(counts, call.settings, parse_dtype(call.options.dtype or "float32")))
+
+
+def _compact(data: Mapping[str, Any], pending: Pending) -> CompactBatch:
+    batch = CompactBatch(data)
+    batch.pending = pending
+    return batch

@@ -1,0 +1,135 @@
+"""Dataset rows that ask questions, as examples."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformers import ProcessorMixin
+
+from ..base.errors import BadValue, counted
+from ..batches.call import Call
+from ..batches.example import Example
+from ..batches.messages import page_sources, parse_content, parse_messages
+from ..pages.documents import PageSource, open_document
+from ..sources.access import Access
+from ..sources.source_file import is_url, unwrap
+from ..tokens.conversation import Conversation
+from ..tokens.vocabulary import IMAGE_TOKEN
+from .columns import Cells
+from .content import ContentKind, read_tags
+from .page_choice import chosen_pages
+from .shapes import SYSTEM_POLICIES, OneOf, row_messages
+
+ANSWER_CHOICES = ("first", "random")
+
+
+class Asked(NamedTuple):
+    example: Example
+    right_answers: list[str]  # to its last question
+
+
+@dataclass(frozen=True)
+class QuestionRows:
+    processor: ProcessorMixin
+    training: bool = True
+    kinds: Sequence[ContentKind] = ()
+    answer_choice: str = "first"
+    system: str | None = None
+    text_only: bool = False
+    codec: str | os.PathLike[str] | None = None
+    # What the page columns' paths are relative to, where they are the user's own. Otherwise image_root confines them.
+    folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.answer_choice not in ANSWER_CHOICES:
+            raise ValueError(f"answer_choice must be 'first' or 'random', not {self.answer_choice!r}")
+        if self.system not in SYSTEM_POLICIES:
+            raise ValueError(f"system must be None, 'prefix' or 'drop', not {self.system!r}")
+
+    def read(self, cells: Cells, call: Call) -> Asked:
+        messages = row_messages(cells, self.system)
+        turns, in_messages = parse_messages([self._with_one_answer(message) for message in messages])
+        in_messages = [confined(source, call.access) for source in in_messages]
+        beside = self._column_pages(cells, call)
+        if beside and not in_messages:
+            turns[0] = replace(turns[0], question=_without_marks(turns[0].question, len(beside)))
+        sources = page_sources(in_messages, beside, call.access)
+        content = []
+        if call.access.root is not None:  # Without one, tags are text.
+            turns, files = read_tags(turns, self.kinds)
+            sources += [call.access.path(file.path) for file in files if file.kind is None]
+            content = [(file.kind, call.access.path(file.path)) for file in files if file.kind is not None]
+        if not (sources or content or self.text_only):
+            raise BadValue(
+                f"has no page in its columns {cells.columns}; fill in its image, name the column as in "
+                "column_map={'image': 'scan'}, or pass text_only=True"
+            )
+        sources = chosen_pages(cells, sources, call)
+
+        right_answers = [] if turns[-1].answer is None else _spellings(messages[-1]["content"], len(messages) - 1)
+        if cells["regions"] is not None:
+            if right_answers:
+                raise BadValue("has both an answer and regions; keep one, as with column_map={'regions': None}")
+            right_answers = [self._regions_text(cells, sources, call)]
+            turns[-1] = replace(turns[-1], answer=right_answers[0])
+        if not self.training:
+            turns[-1] = replace(turns[-1], answer=None)
+        elif not any(turn.answer is not None and turn.learned for turn in turns):
+            raise BadValue(
+                f"has no answer to learn in its columns {cells.columns}; add one, name its column in column_map, "
+                "or make the collator with mode='predict'"
+            )
+        return Asked(Example(sources, Conversation(turns), content), right_answers)
+
+    def _with_one_answer(self, message: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(answer := message.get("content"), OneOf):
+            return message
+        # Python's own generator, as in DIVE-Doc's training. `set_seed` seeds it, and so does each DataLoader worker.
+        is_random = self.answer_choice == "random"
+        return message | {"content": random.choice(answer.spellings) if is_random else answer.spellings[0]}
+
+    def _column_pages(self, cells: Cells, call: Call) -> list[Any]:
+        if self.folder is None:
+            return [confined(source, call.access) for source in cells.pages()]
+        return [self._in_folder(unwrap(source), self.folder) for source in cells.pages()]
+
+    @staticmethod
+    def _in_folder(source: Any, folder: Path) -> Any:
+        if not isinstance(source, str) or is_url(source):
+            return source
+        return folder / source.strip().replace("\\", "/")  # A table from Windows names its pages with backslashes.
+
+    def _regions_text(self, cells: Cells, sources: Sequence[PageSource], call: Call) -> str:
+        documents = [open_document(source, call.settings, call.access) for source in sources]
+        if (count := sum(map(len, documents))) != 1:
+            raise BadValue(f"has regions and {counted(count, 'page')}; pick the one that they are on with page_index")
+        regions = cells.structured("regions")
+        if isinstance(regions, Mapping):  # `datasets` stores a sequence of dicts as a dict of lists.
+            regions = [dict(zip(regions, values, strict=True)) for values in zip(*regions.values(), strict=True)]
+        return self.processor.encode_regions(regions, documents[0].page_size(0), self.codec)
+
+
+def confined(source: Any, access: Access) -> Any:
+    """Rows are data, so a root holds for their Path objects too."""
+    inner = unwrap(source)
+    return os.fspath(inner) if access.root and isinstance(inner, os.PathLike) else source
+
+
+def _spellings(content: object, index: int) -> list[str]:
+    return [
+        parse_content(answer, index)[0] for answer in (content.spellings if isinstance(content, OneOf) else [content])
+    ]
+
+
+def _without_marks(question: str, pages: int) -> str:
+    """Drop the <image> marks by which LLaVA-style datasets point at their image column."""
+    marks = question.count(IMAGE_TOKEN)
+    if marks and marks < pages:
+        raise BadValue(f"has {counted(marks, '<image> mark')} but {counted(pages, 'page')}; mark each page, or none")
+    return re.sub(rf"{IMAGE_TOKEN}(?:\r?\n)?", "", question, count=pages)

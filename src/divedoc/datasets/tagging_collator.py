@@ -1,0 +1,71 @@
+"""Dataset rows of tagged words as examples, and long ones as rows for each window."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from ..base.errors import BadValue
+from ..batches.call import Call
+from ..batches.example import Example
+from ..pages.documents import PageSource, open_document
+from ..tagging.words import TaggedWords, Tagger, Words
+from ..tokens.segments import IGNORED
+from .columns import Cells
+from .page_choice import chosen_pages
+from .question_rows import confined
+from .shapes import SHAPES
+
+
+@dataclass(frozen=True)
+class WordRows:
+    training: bool
+    tagger: Tagger
+
+    def takes(self, cells: Cells) -> bool:
+        # Question datasets often carry OCR words too.
+        asks = cells["messages"] is not None or (
+            self.tagger.labels is None and any(cells[role] is not None for role in SHAPES)
+        )
+        return cells["words"] is not None and (cells["tags"] is not None or not asks)
+
+    def read(self, cells: Cells, call: Call) -> Example:
+        if self.training and cells["tags"] is None:
+            raise BadValue("has no tags to learn; add them, or make the collator with mode='predict'")
+        return Example(self._sources(cells, call), self._text(cells, call))
+
+    def windows(self, cells: Cells, call: Call, stride: int) -> Iterator[dict[str, object]]:
+        """For each window, the columns that differ from the row's. An overlap is scored half in each of its windows."""
+        if not self.takes(cells) or cells["window"] is not None:
+            raise BadValue("has no words to split, or is a window already; pass the rows of whole documents")
+        text = self._text(cells, call)
+        pages = sum(len(open_document(source, call.settings, call.access)) for source in self._sources(cells, call))
+        spans = replace(self.tagger, stride=stride).windows(
+            call.form, text.head(call.form, pages), text.words, text.max_length
+        )
+        borders = [0, *((start + stop) // 2 for (_, stop), (start, _) in pairwise(spans)), len(text.words)]
+        per_word = {"words": [text.words[index] for index in range(len(text.words))]}
+        for role, noun in (("tags", "tag"), ("boxes", "box")):
+            if cells[role] is not None:
+                text.words.check_one_each(cells[role], noun)
+                per_word[role] = list(cells[role])
+        for (start, stop), (first, last) in zip(spans, pairwise(borders), strict=True):
+            columns: dict[str, object] = {"window": {"start": start, "scored_from": first, "scored_to": last}}
+            yield columns | {
+                cells.own_names[str(cells.name(role))]: values[start:stop] for role, values in per_word.items()
+            }
+
+    def _sources(self, cells: Cells, call: Call) -> list[PageSource]:
+        return chosen_pages(cells, [confined(source, call.access) for source in cells.pages()], call)
+
+    def _text(self, cells: Cells, call: Call) -> TaggedWords:
+        window, tags = cells["window"], cells["tags"] if self.training else None
+        is_window = isinstance(window, Mapping) and "scored_from" in window
+        words = Words.parse(
+            cells["words"], cells["boxes"], self.tagger.separator, continued=is_window and window["start"] > 0
+        )
+        if is_window and tags is not None:
+            scored = range(window["scored_from"], window["scored_to"])
+            tags = [tag if index in scored else IGNORED for index, tag in enumerate(tags, window["start"])]
+        return TaggedWords(words, tags, cells["question"] or "", self.tagger, call.options.max_length)

@@ -1,0 +1,1 @@
+"""What is done around `generate`: answering, stop words, decoding and fields."""

@@ -1,0 +1,1 @@
+"""PDF files, rendered through PDFium."""

@@ -1,0 +1,215 @@
+"""Decode image files through Pillow, and say why where that fails."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import IO
+
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+
+from ...base.errors import BadValue, InputError
+from ...base.limits import MAX_PAGE_PIXELS, check_page_size
+from ...base.threads import hold_across_forks
+from ...sources.source_file import File
+from ..bitmap import SWAPS_AXES, Bitmap
+from ..conversion import normalise
+from ..orientation import (
+    ORIENTATIONS,
+    drop_xmp_orientation,
+    pending_transpose,
+    stored_size,
+    tiff_tags,
+    undoing_transpose,
+)
+from ..resolution import square_size
+from .jpeg import without_end_mark
+from .png import (
+    PNG_SIGNATURE,
+    check_pixel_chunks,
+    decode_plain,
+    png_size,
+    without_bulky_metadata,
+    without_stream_checksum,
+)
+from .tiff_support import check_compression, check_planes
+
+# Not every format that Pillow knows: it hands EPS to Ghostscript, and some others open whatever they wrap.
+FORMATS = (
+    "PNG", "JPEG", "TIFF", "WEBP", "JPEG2000", "BMP", "GIF", "PPM", "HEIF", "AVIF", "PCX", "PSD", "QOI", "SGI", "SUN",
+    "ICO", "DIB", "TGA",
+)  # fmt: skip
+HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
+UNREAD_FORMATS = {
+    rb"%!PS|\xc5\xd0\xd3\xc6": "PostScript or EPS",
+    rb"\xff\x0a|\0\0\0\x0cJXL ": "JPEG XL",
+    rb"....ftypavi[fs]": "AVIF",
+    rb"AT&TFORM": "DjVu",
+    rb"\x97JB2": "JBIG2",
+    rb"II\xbc": "JPEG XR",
+    rb"\xff\xd8.*\xff[\xc1-\xc3]\0.[\x0c\x10]": "JPEG with more than 8 bits a sample",
+    rb"\xff\xd8.*\xff\xf7\0": "JPEG-LS",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "an Office or ZIP format",
+    rb"\s*<.*svg": "SVG",
+}
+# Pillow refuses twice as many pixels as its limit says, which by default is under ours.
+PILLOW_DEFAULT_LIMIT, RAISED_LIMIT = 89_478_485, MAX_PAGE_PIXELS // 2
+
+_raising_limit = threading.Lock()
+hold_across_forks(_raising_limit)
+_decoding: dict[tuple[int, int], threading.Lock] = {}  # by process and image
+
+
+class Raster:
+    """An image file of one page. Of an animation, that is the first frame."""
+
+    count = 1
+
+    def __init__(self, file: File, head: bytes, *, orient: bool) -> None:
+        self.file, self.orient = file, orient
+        self.is_png = head.startswith(PNG_SIGNATURE)
+        with file.open() as stream, readable():
+            self.size = png_size(head) if self.is_png else open_image(stream).size
+        check_page_size(*self.size)
+
+    def read(self, number: int) -> Bitmap:
+        if self.is_png:
+            return self._read_png(without_bulky_metadata(self.file.read()))
+        with self.file.open() as stream:
+            return read_image(_opened(stream), orient=self.orient)
+
+    def _read_png(self, content: bytes) -> Bitmap:
+        image = _opened(io.BytesIO(content))
+        size, pixels = square_size(image), decode_plain(content, image)
+        if pixels is None:
+            with readable():
+                check_pixel_chunks(content)
+            try:
+                return read_image(image, orient=self.orient)
+            except BadValue:
+                if not (mended := without_stream_checksum(content, image)):
+                    raise
+            return read_image(_opened(io.BytesIO(mended)), orient=self.orient)
+        described = Image.frombuffer(
+            "L", image.size, pixels, "raw", "L", 0, 1
+        )  # Asked for its EXIF data, the image itself would decode.
+        described.info = image.info
+        transpose = pending_transpose(described) if self.orient else None
+        if size == image.size and image.mode != "RGBA":
+            return Bitmap(pixels, transpose)
+        return normalise(Image.fromarray(pixels if image.mode != "L" else pixels[..., 0]), size, transpose)
+
+
+def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
+    """The page in an image's current frame."""
+    # Pillow decodes at first use, and two threads that do so to one image corrupt it.
+    key = os.getpid(), id(image)
+    try:
+        with _decoding.setdefault(key, threading.Lock()), readable(image):
+            drop_xmp_orientation(image)
+            size = square_size(image)  # refuses it before it is decoded
+            image = _loaded(image)
+            transpose = pending_transpose(image) if orient else undoing_transpose(image)
+    finally:
+        _decoding.pop(key, None)
+    return normalise(image, size, transpose)
+
+
+def _opened(stream: IO[bytes]) -> Image.Image:
+    with readable():
+        return open_image(stream)
+
+
+def open_image(stream: IO[bytes]) -> Image.Image:
+    head = stream.read(2**16)
+    if head[4:].startswith(HEIF_BRANDS) and not _register_heif():
+        raise BadValue("is a HEIC image, which needs pillow-heif: pip install pillow-heif")
+    Image.init()
+    formats = [name for name in FORMATS if name in Image.OPEN]
+    try:
+        return Image.open(stream, formats=formats)
+    except UnidentifiedImageError:
+        for signature, name in UNREAD_FORMATS.items():
+            if re.match(signature, head, re.DOTALL):
+                raise BadValue(f"is in {name}, which is not read here; convert it to PNG or PDF") from None
+        raise
+    except Image.DecompressionBombError:
+        if _program_has_own_limit():
+            raise
+    with _raising_limit:  # Pillow has one limit for the whole process, so it is raised only while the header is read.
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, RAISED_LIMIT
+        try:
+            return Image.open(stream, formats=formats)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _program_has_own_limit() -> bool:
+    return Image.MAX_IMAGE_PIXELS not in (PILLOW_DEFAULT_LIMIT, RAISED_LIMIT)
+
+
+def _loaded(image: Image.Image) -> Image.Image:
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile:
+        _load_tiff(image)
+    try:
+        image.load()
+    except OSError:
+        stream = getattr(image, "fp", None)
+        if image.format != "JPEG" or not stream:
+            raise
+        stream.seek(0)
+        if whole := without_end_mark(stream.read(), open_image):
+            return whole
+        raise
+    return image
+
+
+def _load_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
+    """Pillow turns a TIFF while it loads it, with quirks that are kept out here."""
+    check_planes(image)
+    name = image.filename
+    if ORIENTATIONS.get(image.tag_v2.get(ExifTags.Base.Orientation, 1)) in SWAPS_AXES:
+        image.filename = ""  # Given a name, it maps an uncompressed file at its turned size, which scrambles it.
+    if math.prod(image.size) > PILLOW_DEFAULT_LIMIT and not _program_has_own_limit():  # It checks again to allocate.
+        image.im = Image.new(image.mode, stored_size(image.tag_v2), None).im
+    try:
+        image.load()
+    finally:
+        image.filename = name
+
+
+@cache
+def _register_heif() -> bool:
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        return False
+    register_heif_opener()
+    return True
+
+
+@contextmanager
+def readable(image: Image.Image | None = None) -> Iterator[None]:
+    """Turn whatever a decoder raises into an error that gives the cause."""
+    try:
+        yield
+    except (MemoryError, InputError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise BadValue(
+            f"is over the limit of {MAX_PAGE_PIXELS // 10**6} megapixels a page, or Pillow's own ({error}); "
+            "scale it down"
+        ) from None
+    except UnidentifiedImageError:
+        raise BadValue("is not an image or a PDF, or is truncated in its header; save it as PNG, JPEG or PDF") from None
+    except Exception as error:  # Decoders raise OSError, SyntaxError, EOFError, struct.error and more.
+        check_compression(tiff_tags(image))
+        raise BadValue(
+            f"is truncated or damaged, or was closed before it was read ({error}); save or open it again"
+        ) from error

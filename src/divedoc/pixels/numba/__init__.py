@@ -1,0 +1,1 @@
+"""The fast back end: Pillow's resampling as a Numba kernel."""

@@ -1,0 +1,154 @@
+"""Run a plan with the Numba kernel: describe the page, the steps and the canvas to it, and share out the bands."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from ...base.settings import Size
+from ...base.threads import share, spans
+from ...pages.bitmap import MIRRORS_STORED_X, MIRRORS_STORED_Y, SWAPS_AXES, Bitmap, Transpose
+from ...pages.memory import Memory
+from ..plan import ACROSS, FILTER_RADII, Pass, Plan, Reduce, Step
+from .instructions import CACHE_LINE, LANES
+from .kernels import CANVAS, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, STRETCH, draw_band
+from .vectors import REPEATED
+from .weights import count_taps, weigh
+
+BAND_ROWS = 176  # Fewer would recompute more where bands meet, and more would leave threads waiting at the end.
+MOST_COLUMNS = 1_000_000  # in all threads' rings together; each takes some 500 bytes
+MOST_READ_AHEAD = 4 * 2**20  # bytes, for one channel of one band
+KEPT_SCRATCH = 12 * 2**20
+
+_thread = threading.local()
+
+
+def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
+    memory = bitmap.memory()
+    source = np.array([_source(memory, bitmap.transpose)], SOURCE)
+    rows = memory.rows[::-1].copy() if bitmap.transpose in MIRRORS_STORED_Y else memory.rows
+    line = _line(table.tobytes()) if table.itemsize == 4 else None
+    values = table.ctypes.data, table.itemsize, (table == table[0]).all(), 0 if line is None else line.ctypes.data
+    canvas = np.array([(*plan.canvas, *plan.corner, *values)], CANVAS)
+    targets = np.array([each.ctypes.data for each in canvases], np.int64)
+
+    widest = max(plan.canvas[0], bitmap.size[0], *(step.size[0] for step in plan.steps))
+    threads = min(threads, math.ceil(MOST_COLUMNS / widest))
+    bands = _bands(plan, threads)
+    stages, firsts, weights = _stages(bitmap.size, plan.steps)
+    stages["standing"][0] = bitmap.transpose in SWAPS_AXES and PASS_ACROSS in stages["kind"][1:2]
+    band_rows = bands[0][1] - bands[0][0]
+    splits = memory.step > 1 and (stages["standing"][0] or bitmap.transpose not in SWAPS_AXES)
+    readers, work = _readers(stages, _place_rings(stages, plan, band_rows), band_rows, splits=splits)
+
+    def worker(drawn: Iterator[tuple[int, int]]) -> None:
+        scratch = _scratch(work + (widest + STRETCH + 4 * LANES) * LANES)
+        start = scratch.ctypes.data + -scratch.ctypes.data % CACHE_LINE
+        own = np.concatenate([readers, stages])
+        own["ring"] += start
+        for top, bottom in drawn:
+            draw_band(source, rows, own[:3], own[3:], firsts, canvas, targets, top, bottom, start + work)
+
+    share(bands, worker, threads)
+    del weights, memory, line  # The kernel knew them only by their addresses.
+
+
+def _source(memory: Memory, transpose: Transpose | None) -> tuple[int, ...]:
+    palette = 0 if memory.palette is None else memory.palette.ctypes.data
+    turns = transpose in SWAPS_AXES, transpose in MIRRORS_STORED_X
+    return memory.width, memory.step, memory.channel_step, memory.channels, palette, *turns
+
+
+@lru_cache(maxsize=8)
+def _line(content: bytes) -> np.ndarray | None:
+    """The slope and the offset, if any, with which the kernel's arithmetic gives every bit of a float32 table."""
+    table = np.frombuffer(content, np.uint32).reshape(3, 256)
+    black, white = table.view(np.float32)[0, [0, 255]]
+    line = np.array([(white - black) / 2**32, black], np.float32)
+    values = (np.arange(256, dtype=np.uint32) * np.uint32(REPEATED) | 1).astype(np.float32) * line[0] + line[1]
+    return line if (values.view(np.uint32) == table).all() else None
+
+
+def _bands(plan: Plan, threads: int) -> list[tuple[int, int]]:
+    """The page's rows in a whole number of bands for each thread. The margins come last, to even out the work."""
+    top, height = plan.corner[1], plan.size[1]
+    count = math.ceil(height / BAND_ROWS / threads) * threads
+    on_page = [(top + start, top + stop) for start, stop in spans(height, math.ceil(height / count))]
+    below = [
+        (top + height + start, top + height + stop) for start, stop in spans(plan.canvas[1] - top - height, BAND_ROWS)
+    ]
+    return on_page + spans(top, BAND_ROWS) + below
+
+
+def _stages(size: Size, steps: Sequence[Step]) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """A record for the reading and for each step; all passes' first input pixels; and the weights."""
+    stages, all_firsts, all_weights = np.zeros(len(steps) + 1, STAGE), [np.zeros(0, np.int64)], []
+    stages[["kind", "width", "height"]][0] = READ, *size
+    for stage, step in zip(stages[1:], steps, strict=True):
+        stage["width"], stage["height"] = step.size
+        if isinstance(step, Reduce):
+            stage["kind"], (stage["across"], stage["down"]) = REDUCE, step.factor
+        else:
+            firsts, weights, stage["taps"], stage["is_mix"] = _filter(size[step.axis], step)
+            stage["kind"] = PASS_ACROSS if step.axis == ACROSS else PASS_DOWN
+            stage["firsts"], stage["weights"] = sum(map(len, all_firsts)), weights.ctypes.data
+            all_firsts.append(firsts)
+            all_weights.append(weights)
+        size = step.size
+    return stages, np.concatenate(all_firsts), all_weights
+
+
+def _filter(length: int, step: Pass) -> tuple[np.ndarray, np.ndarray, int, bool]:
+    count, radius = step.size[step.axis], FILTER_RADII[step.resample]
+    taps = count_taps(length, count, step.extent / count, radius)
+    firsts, weights = np.empty(count, np.int64), np.zeros((count, (taps + 1) // 2, 2, 2), np.int16)
+    is_mix = weigh(length, step.extent / count, radius, firsts, weights, np.empty(taps))
+    return firsts, weights, taps, is_mix
+
+
+def _place_rings(stages: np.ndarray, plan: Plan, band_rows: int) -> int:
+    """Give each stage its ring, as an offset into a thread's scratch memory. Returns where the last one ends."""
+    end = 0
+    for index, stage in enumerate(stages):
+        made_at_once = LANES if stage["kind"] in (READ, PASS_ACROSS) else 1
+        if index == len(stages) - 1:  # It holds the whole band, with room for the margins beside it.
+            rows, width, start = max(band_rows, made_at_once), plan.canvas[0] + 2 * LANES, LANES + plan.corner[0]
+        else:
+            after = stages[index + 1]
+            rows = LANES if after["kind"] == PASS_ACROSS else int(max(after["taps"], after["down"])) + made_at_once - 1
+            width, start = int(stage["width"]), 0
+        rows = 1 << (rows - 1).bit_length()
+        # An odd number of cache lines in a row keeps a column's pixels from competing for one cache set.
+        pitch = (math.ceil(width / CACHE_LINE) | 1) * CACHE_LINE
+        stage["ring"], stage["pitch"], stage["wrap"] = end + start, pitch, rows - 1
+        end += rows * pitch
+    return end
+
+
+def _readers(stages: np.ndarray, end: int, band_rows: int, *, splits: bool) -> tuple[np.ndarray, int]:
+    """The first stage for each channel. Where one reading `splits` them, the later two get room for a band's rows."""
+    readers, rows = stages[[0, 0, 0]], band_rows
+    for before, stage in reversed(list(pairwise(stages))):
+        if stage["kind"] != PASS_ACROSS:
+            rows = (
+                math.ceil((rows + 1) * before["height"] / stage["height"]) + int(max(stage["taps"], stage["down"])) + 2
+            )
+    size = (rows + 2 * LANES) * int(readers["pitch"][0])
+    if len(stages) == 1 or not splits or size > MOST_READ_AHEAD:
+        return readers, end
+    readers["ring"][1:], readers["wrap"][1:] = (end, end + size), -1
+    return readers, end + 2 * size
+
+
+def _scratch(size: int) -> np.ndarray:
+    """Kept from call to call while it is small: fresh memory costs a page fault every 4 kB."""
+    scratch = getattr(_thread, "scratch", None)
+    if scratch is None or len(scratch) < size + CACHE_LINE:
+        scratch = np.empty(size + CACHE_LINE, np.uint8)
+        _thread.scratch = scratch if size <= KEPT_SCRATCH else None
+    return scratch

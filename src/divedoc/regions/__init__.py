@@ -1,0 +1,1 @@
+"""Boxes and masks as loc and seg tokens, and as pictures."""

@@ -1,0 +1,144 @@
+"""Masks on a page, and the 64x64 patches that the codec takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, cast
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+
+from ..base.boxes import Box, check_in_pixels
+from ..base.errors import BadType, BadValue
+from ..base.settings import Size
+from ..base.tensors import Array, as_array
+from ..base.threads import spans
+from ..pixels.plan import Plan
+from .codec import EDGE, CodecPath, load_codec
+from .loc_tokens import Region
+
+CHUNK = 32  # masks in the codec at once
+
+Mask = Image.Image | Array | Sequence[Any]  # as large as the page; or a polygon, or several
+
+
+def whole_pixels(page_size: Size) -> Size:
+    """A PDF page's size in points may have a fraction."""
+    return max(round(page_size[0]), 1), max(round(page_size[1]), 1)
+
+
+def mask_patch(mask: Mask, box: Box | None, plan: Plan, owner: str) -> tuple[Box, np.ndarray]:
+    """The mask's box, by default the tightest, and what lies within it as the codec sees it."""
+    size = whole_pixels(plan.page)
+    image, (left, top) = _as_image(mask, size, owner)
+    if box is None and (tight := image.getbbox()):
+        box = tight[0] + left, tight[1] + top, tight[2] + left, tight[3] + top
+    x0, y0, x1, y1 = (
+        min(max(round(value), 0), edge) for value, edge in zip(box or (0, 0, 0, 0), size * 2, strict=True)
+    )
+    crop = image.crop((x0 - left, y0 - top, x1 - left, y1 - top))
+    if box is None or not crop.getbbox():
+        raise BadValue(f"has a mask on {owner} that is empty, or lies outside its box; correct it, or leave it out")
+    if plan.rotate:
+        crop = crop.transpose(Image.Transpose.ROTATE_270)
+    return box, np.asarray(crop.convert("F").resize((EDGE, EDGE), Image.Resampling.BILINEAR))
+
+
+def draw_masks(regions: Sequence[Region], plan: Plan, codec: CodecPath) -> np.ndarray:
+    """A region without seg codes fills its box."""
+    width, height = whole_pixels(plan.page)
+    masks = np.zeros((len(regions), height, width), bool)
+    coded = [region.seg for region in regions if region.seg]
+    decode = load_codec(codec).decode if coded else None
+    patches = (patch for start, stop in spans(len(coded), CHUNK) if decode for patch in decode(coded[start:stop]))
+    for mask, region in zip(masks, regions, strict=True):
+        patch = Image.fromarray(next(patches)) if region.seg else None
+        x0, y0, x1, y1 = (
+            min(max(int(value), 0), edge) for value, edge in zip(region.box, (width, height) * 2, strict=True)
+        )
+        if patch is None:
+            mask[y0:y1, x0:x1] = True
+        elif x1 > x0 and y1 > y0:
+            patch = patch.transpose(Image.Transpose.ROTATE_90) if plan.rotate else patch
+            np.greater(
+                np.asarray(patch.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)), 0, out=mask[y0:y1, x0:x1]
+            )
+    return masks
+
+
+def as_booleans(mask: Mask, owner: str) -> np.ndarray:
+    """Inside is True, any label but 0, or the upper half of 0..1 or of 0..255."""
+    if isinstance(mask, Image.Image):
+        is_cut_out = "A" in mask.getbands() and np.asarray(mask.getchannel("A")).min() < 255
+        mask = np.asarray(
+            mask.getchannel("A") if is_cut_out else mask.convert("L") if len(mask.getbands()) > 1 else mask
+        )
+    values = as_array(mask)
+    if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
+        values = values[0] if values.shape[0] == 1 else values[..., 0]
+    if values.dtype == bool:
+        return values
+    if values.dtype.kind not in "uif" or not values.size or not values.min() >= 0:
+        raise BadValue(f"has a mask on {owner} with other values than booleans, 0..1 or 0..255; threshold it first")
+    highest = values.max()
+    return values >= 128 if highest >= 128 else values >= 0.5
+
+
+def _as_image(mask: Mask, size: Size, owner: str) -> tuple[Image.Image, tuple[int, int]]:
+    """Ones and zeros for the part of the page that holds the mask, and that part's corner."""
+    if isinstance(mask, (Mapping, str, bytes)):
+        raise BadType(f"has a {type(mask).__name__} as the mask on {owner}; pass an array, an image or a polygon")
+    if polygons := _polygons(mask, size):
+        return _filled(polygons, size, owner)
+    values = as_booleans(mask, owner)
+    if values.shape != size[::-1]:
+        raise BadValue(
+            f"has a mask of shape {values.shape} on {owner}, but the page's height and width are {size[::-1]}; "
+            "pass one as large as the upright page, or a polygon of three points or more"
+        )
+    rows = np.flatnonzero(values.any(1))
+    top, bottom = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 1)
+    return Image.fromarray((values[top:bottom] != 0).view(np.uint8)), (0, top)
+
+
+def _polygons(mask: Mask, size: Size) -> list[np.ndarray]:
+    """From points, from COCO's flat x, y, x, y, or from a list of either. Empty for a mask of the page's shape."""
+
+    def points(values: Any) -> np.ndarray | None:
+        with suppress(TypeError, ValueError):
+            array = as_array(values, float)
+            if (array.ndim == 1 or array.shape[1:] in ((2,), (1, 2))) and array.size >= 6:
+                return array.astype(float).reshape(-1, 2)
+        return None
+
+    if isinstance(mask, (list, tuple)):
+        members = list(mask)
+        if len(members) == size[1] and np.shape(members[0]) == (size[0],):
+            return []
+    elif (
+        isinstance(mask, (np.ndarray, torch.Tensor))
+        and mask.shape != size[::-1]
+        and (mask.ndim == 1 or mask.shape[-1:] == (2,))
+    ):
+        members = list(mask)
+    else:
+        return []
+    if (single := points(mask)) is not None:
+        return [single]
+    several = [points(member) for member in members]
+    return [] if any(polygon is None for polygon in several) else cast(list[np.ndarray], several)
+
+
+def _filled(polygons: Sequence[np.ndarray], size: Size, owner: str) -> tuple[Image.Image, tuple[int, int]]:
+    corners = np.concatenate(polygons)
+    if not np.isfinite(corners).all():
+        raise BadValue(f"has a polygon on {owner} with a point that is not finite; correct it")
+    check_in_pixels(corners.max(), size, owner)
+    start = np.clip(np.floor(corners.min(0)), 0, size).astype(int)
+    extent = np.clip(np.ceil(corners.max(0)), 0, size).astype(int) - start
+    image = Image.new("L", tuple(extent.tolist()))
+    for polygon in polygons:
+        ImageDraw.Draw(image).polygon((polygon - start).ravel().tolist(), 1)
+    return image, (int(start[0]), int(start[1]))

@@ -1,0 +1,1 @@
+"""Token classification: words go in, and entities come out."""

@@ -1,0 +1,1 @@
+"""The command line and what it runs. None of this ships as remote code."""

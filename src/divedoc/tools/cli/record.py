@@ -1,0 +1,82 @@
+"""The `record` command: a table's rows as cases, which `verify --cases` checks."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from tqdm import tqdm
+from transformers import ProcessorMixin
+
+from ...base.files import json_bytes, make_folder, sha256, write_file
+from ...datasets.question_rows import Asked
+from ...hub.cases import CASES_FORMAT, DECODERS, Digester
+from ...hub.repo import Repo, read_json
+from ...hub.versions import library_versions
+from ...pages.documents import Document, open_document
+from ...sources.source_file import File
+from ...tokens.conversation import Conversation
+from ..jobs.questions import ROW_FAULTS, RowReading
+from ..tables.readers import Table
+
+
+def record_cases(table: Table, reading: RowReading, processor: ProcessorMixin, source: Repo | None, out: Path) -> int:
+    """`processor` may be remote code of any age, while `reading` is this package's. Returns the number of cases."""
+    if out.exists() and "cases" not in _content(out):
+        raise ValueError(f"{out} exists and holds no cases, so it would be lost; choose another name")
+    folder, call = out.resolve().parent, reading.call()
+    make_folder(folder)
+    digester, cases = Digester(processor, folder), []
+    for id_, row in zip(reading.ids(table.rows), tqdm(table.rows, "recording", unit=" rows"), strict=True):
+        try:
+            asked = reading.read(row, call)
+            documents = [open_document(page, call.settings, call.access) for page in asked.example.sources]
+            case = {
+                "id": id_,
+                "files": [_file(document, out.resolve()) for document in documents],
+                "messages": _messages(asked),
+            }
+            cases.append(case | {"digests": dict(digester.stages(case))})
+        except ROW_FAULTS as error:
+            raise ValueError(f"line {row.line}: {error}") from None
+    recorded = {
+        "format_version": CASES_FORMAT,
+        "libraries": library_versions(*DECODERS),
+        "processor": source
+        and ({"folder": _relative(source.folder, folder)} if source.folder else {"repo": str(source)}),
+        "cases": cases,
+    }
+    write_file(out, json_bytes(recorded))
+    return len(cases)
+
+
+def _content(path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return read_json(path)
+    return {}
+
+
+def _file(document: Document, out: Path) -> dict[str, object]:
+    """A page that is no file of its own, as in Parquet or behind a URL, is stored as one beside the cases."""
+    file = cast(File, document.file).content
+    if isinstance(file, bytes):
+        content, file = file, out.with_suffix(".pages") / sha256(file)[:16]
+        write_file(file, content)
+    return {"path": _relative(file, out.parent), "pages": list(document.numbers)}
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.parent.resolve() / path.name, folder)).as_posix()
+
+
+def _messages(asked: Asked) -> list[dict[str, object]]:
+    *earlier, last = cast(Conversation, asked.example.text).turns
+    messages: list[dict[str, object]] = []
+    for turn in (*earlier, replace(last, answer=next(iter(asked.right_answers), None))):
+        messages.append({"role": "user", "content": turn.question})
+        if turn.answer is not None:
+            messages.append({"role": "assistant", "content": turn.answer, **({} if turn.learned else {"loss": False})})
+    return messages

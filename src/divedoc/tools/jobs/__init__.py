@@ -1,0 +1,1 @@
+"""Run a model over many rows, and keep the results."""

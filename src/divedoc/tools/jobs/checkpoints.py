@@ -1,0 +1,84 @@
+"""A model with its processor, as the command line takes them. None of the repo's code is run."""
+
+from __future__ import annotations
+
+import psutil
+import torch
+from transformers import AutoModelForImageTextToText, PreTrainedModel
+
+from ...base.errors import one_line
+from ...base.files import file_digest, json_bytes, sha256
+from ...hub.names import CONFIG, DATA_FILES, IMAGE_CONFIG, MODEL_CONFIG, SHADOWING_FILES
+from ...hub.pins import MODEL, pinned_tokenizer
+from ...hub.repo import Repo
+from ...image_processing import DIVEdocImageProcessor
+from ...model.check import ModelNeeds
+from ...model.configuration_dive import DIVEdocConfig
+from ...model.modeling_dive import DIVEdocForConditionalGeneration
+from ...pixels.values import parse_dtype
+from ...processing import DIVEdocProcessor
+
+FILES_OF_A_MODEL = ("*.safetensors", "*.bin", "config.json", "generation_config.json")
+
+
+class Checkpoint:
+    """Making one reads only the small files, so that what is missing shows before the weights are fetched."""
+
+    def __init__(self, source: str | None) -> None:
+        self.repo = Repo.parse(source or str(MODEL))
+        if not self.repo.find(MODEL_CONFIG) and self.repo.find("adapter_config.json"):
+            raise ValueError(f"{self.repo} holds only an adapter; save model.merge_and_unload() with its processor")
+        self.config = self.repo.json(MODEL_CONFIG)
+        self.processor = self._processor()
+        self.processor.check_model(self.config)
+
+    def digest(self) -> str:
+        """Differs where the weights or the processor do, wherever the folder lies."""
+        if not self.repo.folder:
+            return str(self.repo)
+        paths = sorted(
+            path
+            for pattern in (*FILES_OF_A_MODEL, *DATA_FILES, *SHADOWING_FILES)
+            for path in self.repo.folder.glob(pattern)
+        )
+        return sha256(json_bytes({path.name: file_digest(path) for path in paths}))
+
+    def load(self, device: str | None = None, dtype: str | None = None) -> PreTrainedModel:
+        is_ours = self.config.get("model_type") in (DIVEdocConfig.model_type, "divedoc_stub")
+        loader = DIVEdocForConditionalGeneration if is_ours else AutoModelForImageTextToText
+        target = _device(device)
+        options = {"dtype": parse_dtype(dtype) if dtype else self._dtype(target), **self.repo.options}
+        model = loader.from_pretrained(self.repo.source, **options, **({} if is_ours else {"trust_remote_code": False}))
+        return model.to(target)
+
+    def _processor(self) -> DIVEdocProcessor:
+        if self.repo.find(CONFIG) or self.repo.find(IMAGE_CONFIG):
+            return DIVEdocProcessor.from_pretrained(self.repo.source, **self.repo.options)
+        needs = ModelNeeds.read(self.config)
+        if not needs.canvas or not needs.page_length:
+            raise ValueError(f"{self.repo} is neither a DIVE-Doc nor a PaliGemma model; pass one with --model")
+        try:
+            tokenizer = pinned_tokenizer()
+        except OSError as error:
+            raise OSError(f"{self.repo} has no processor, so it needs PaliGemma's vocabulary: {error}") from None
+        return DIVEdocProcessor(
+            DIVEdocImageProcessor(needs.page_length, size=needs.canvas[::-1], layout=needs.layout), tokenizer
+        )
+
+    def _dtype(self, device: torch.device) -> torch.dtype:
+        if device.type == "cuda":
+            return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        # float32 is the quickest on most processors. A full-size model takes 11 GB in it, and half as much in bfloat16.
+        text = self.config.get("text_config", {})
+        layer = text.get("hidden_size", 0) * (3 * text.get("intermediate_size", 0) + 4 * text.get("hidden_size", 0))
+        weights = text.get("num_hidden_layers", 18) * layer + text.get("vocab_size", 0) * text.get("hidden_size", 0)
+        return torch.float32 if 4 * weights * 1.5 < psutil.virtual_memory().available else torch.bfloat16
+
+
+def _device(name: str | None) -> torch.device:
+    if name is None:
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"the device {name} cannot be used ({one_line(error)}); pass another, such as cpu") from None

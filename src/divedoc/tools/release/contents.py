@@ -1,0 +1,93 @@
+"""The files of a release, a saved folder or the checkout, read without running any of them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ...base.files import sha256
+from ...hub.flatten import PROCESSOR, hub_modules
+from ...hub.names import CONFIG, DATA_FILES, IMAGE_CONFIG, SHADOWING_FILES, TOKENIZER_CONFIG, VOCABULARY
+from ...hub.repo import Repo
+from ...hub.stored import own_modules
+from ...hub.versions import library_versions
+from ...hub.vocabulary_digest import vocabulary_digest
+from .lock import LOCK, Lock, changed_behaviour
+
+PACKAGE_FOLDER = "src/divedoc"
+
+
+def loaded_files(repo: Repo) -> dict[str, bytes]:
+    """Those that `AutoProcessor` reads or runs. The checkout runs its package, so that counts."""
+    files = {name: path.read_bytes() for name in (*DATA_FILES, *SHADOWING_FILES) if (path := repo.find(name))}
+    if repo.find(f"{PACKAGE_FOLDER}/processing.py"):
+        return files | hub_modules(PROCESSOR, repo.tree(PACKAGE_FOLDER))
+    return files | own_modules(repo)
+
+
+def recorded_behaviour(repo: Repo, *, vocabulary: bool) -> dict[str, dict[str, str]]:
+    """The recorded fingerprints, to compare with another release's.
+
+    The vocabulary's is taken from its file, which may have been edited since, and which release 1 did not digest.
+    That takes a second, so leave it out where the two files are equal.
+    """
+    recorded = repo.json(CONFIG).get("fingerprints") or {}
+    recorded.get("tokens", {}).pop("vocabulary", None)
+    if recorded and vocabulary:
+        try:
+            recorded.setdefault("tokens", {})["vocabulary"] = vocabulary_digest(repo.path(VOCABULARY).read_bytes())
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"{VOCABULARY} in {repo} is not a tokenizer; fetch it again") from None
+    return recorded
+
+
+def stored_settings(repo: Repo) -> dict[str, object]:
+    """By dotted name, from our layout or a stock one. A file that is no JSON has none."""
+
+    def content(name: str) -> dict[str, Any]:
+        with suppress(ValueError):
+            return repo.json(name) if repo.find(name) else {}
+        return {}
+
+    settings = {"image_processor": content(IMAGE_CONFIG)} | content(CONFIG) | {"tokenizer": content(TOKENIZER_CONFIG)}
+    return _flat({name: value for name, value in settings.items() if name not in ("fingerprints", "lock")})
+
+
+def changed_settings(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    return [
+        f"setting {name}: {json.dumps(old.get(name))} -> {json.dumps(new.get(name))}" for name in differing(old, new)
+    ]
+
+
+def differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for name, value in settings.items():
+        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
+def hashed_files(release: Repo, lock: Lock) -> dict[str, bytes]:
+    if unlisted := [name for name in (*DATA_FILES, *SHADOWING_FILES) if name not in lock.files and release.find(name)]:
+        raise ValueError(
+            f"{release} holds {', '.join(unlisted)}, which would be loaded but is not in {LOCK}; remove it"
+        )
+    files: dict[str, bytes] = {}
+    for name, digest in lock.files.items():
+        files[name] = release.read(name)
+        if sha256(files[name]) != digest:
+            raise ValueError(
+                f"{name} in {release} does not match its hash in {LOCK}; none of the repo's code was run "
+                f"({library_versions()})"
+            )
+    recorded = json.loads(files.get(CONFIG, b"{}")).get("fingerprints", {})
+    if cases := changed_behaviour(lock.fingerprints, recorded) or changed_behaviour(recorded, lock.fingerprints):
+        raise ValueError(
+            f"{LOCK} and {CONFIG} disagree on the fingerprints {', '.join(cases)}; fetch the release again"
+        )
+    return files

@@ -1,0 +1,105 @@
+"""Publish a release: one atomic commit, then a tag, then a check of what the Hub serves.
+
+Every step can be repeated, so the way out of any failure is to run the same push again.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
+from ...hub.repo import Repo, hub_step
+from .build import choose_processor, write_release
+from .contents import hashed_files
+from .lock import Lock
+from .pinned_load import pinned_load
+from .push_plan import Plan, Remote, parse_version, plan_push
+from .verify import verify_release
+
+AGAIN = "no tag was moved; run the same push again to finish"
+
+
+def push_release(
+    repo: str,
+    version: str,
+    variant: str | None,
+    tokenizer: str | None,
+    *,
+    dry_run: bool,
+    public: bool,
+    replace: bool,
+    saved: str | None = None,
+) -> Iterator[str]:
+    """Yields a line for each step."""
+    if parse_version(version) is None:
+        raise ValueError(f"the version {version!r} is not of the form X.Y.Z, such as 1.0.0")
+    if repo.count("/") != 1:
+        raise ValueError(f"the repo {repo!r} is not of the form OWNER/NAME")
+    tag, api = f"v{version.removeprefix('v')}", HfApi()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "release")
+        processor, remote = choose_processor(variant, tokenizer, saved), Remote.read(repo)
+        # A model's code is its own, and may have the names of the stub's files.
+        lock = write_release(folder, processor, repo, with_stub=not remote.has_model)
+        plan = plan_push(remote, processor, folder, tag, replace=replace)
+        verify_release(str(folder))
+        yield f"built and verified {lock.variant}, vocabulary {lock.pins['tokenizer']}"
+        yield from _describe(remote, plan, tag, public=public)
+        if dry_run:
+            yield "dry run: nothing was changed"
+            return
+        if remote.head is None:
+            with hub_step(f"create {repo}", "log in with a token that may write, and run the same push again"):
+                api.create_repo(repo, private=not public, exist_ok=True)
+            remote = Remote.read(repo)
+            plan = plan_push(remote, processor, folder, tag, replace=replace)
+        if not plan.already_tagged:
+            commit = _commit(api, remote, plan, folder, tag)
+            _check_holds(Repo(repo, revision=commit), lock)
+            with hub_step(f"tag {commit} as {tag}", AGAIN):
+                api.create_tag(repo, tag=tag, revision=commit)
+    tagged = Repo(repo, revision=tag)
+    if Lock.of(tagged) != lock:
+        raise ValueError(f"{tag} of {repo} was taken by another release during this push; raise the version")
+    yield verify_release(repo, tagged.commit, from_hub=True)
+    yield f"{pinned_load(repo, str(tagged.commit))}  # {tag}"
+
+
+def _describe(remote: Remote, plan: Plan, tag: str, *, public: bool) -> Iterator[str]:
+    if plan.already_tagged:
+        yield f"{tag} already holds this release"
+        return
+    if remote.head is None:
+        yield f"create {remote.repo} ({'public' if public else 'private'})"
+    if plan.keeps_readme:
+        yield "keep the repo's own README.md"
+    yield from plan.settings
+    for verb, names in (("upload", plan.uploads), ("delete", plan.deletions)):
+        if names:
+            yield f"{verb} {', '.join(names)}"
+    yield f"tag {tag}"
+
+
+def _commit(api: HfApi, remote: Remote, plan: Plan, folder: Path, tag: str) -> str:
+    if remote.head is None:
+        raise OSError(f"{remote.repo} cannot be read after it was created; check the token's rights, and push again")
+    parent = str(remote.head.commit)
+    operations = [CommitOperationAdd(name, folder / name) for name in plan.uploads]
+    operations += [CommitOperationDelete(name) for name in plan.deletions]
+    if not operations:
+        return parent
+    with hub_step(f"commit to {remote.repo}, or another commit came first", AGAIN):
+        return api.create_commit(
+            remote.repo, operations, commit_message=f"Release processor {tag}", parent_commit=parent
+        ).oid
+
+
+def _check_holds(commit: Repo, lock: Lock) -> None:
+    # Where a rival commit left nothing to upload, the client returns that commit without checking its parent.
+    try:
+        if Lock.of(commit) != lock:
+            raise ValueError("the lock is not ours")
+        hashed_files(commit, lock)
+    except (FileNotFoundError, ValueError) as error:
+        raise OSError(f"another commit to {commit.source} came first ({error}); {AGAIN}") from None

@@ -1,0 +1,1 @@
+"""Read tables of rows, as people and programs save them."""

@@ -1,0 +1,124 @@
+"""Read a table of rows from a file or from the Hub, as it is stored."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from ...base.errors import BadValue, naming
+from ...base.files import file_digest
+from ...batches.messages import is_message
+from ...datasets.columns import ColumnMap, parse_column_map
+from .grids import TableRow, find_header, grid_rows, no_header
+from .stored_datasets import DatasetRows, hub_dataset, parquet_dataset
+from .workbooks import read_sheets
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Sequence[TableRow]
+    folder: Path  # what its paths are relative to
+    digest: str
+
+
+def read_table(source: str, split: str | None = None, column_map: ColumnMap | None = None) -> Table:
+    path = Path(source)
+    own_columns = list(filter(None, parse_column_map(column_map).values()))  # A header is found by these too.
+    if not path.is_file():
+        if path.is_dir() or path.suffix.lower() in READERS or not re.fullmatch(r"[\w-][\w.-]*/[\w.-]+(:.+)?", source):
+            raise FileNotFoundError(f"{source} is not a file; pass a table, or a Hub dataset as OWNER/NAME")
+        dataset = hub_dataset(source, split)
+        return Table(DatasetRows(dataset), Path.cwd(), f"{source}:{dataset.split}:{dataset._fingerprint}")
+    if split:
+        raise ValueError(f"{source} is a file, which has no splits; leave --split out")
+    if path.suffix.lower() not in READERS:
+        raise ValueError(f"{source} is of no known kind; save it as one of {', '.join(READERS)}")
+    with naming(source):
+        rows = READERS[path.suffix.lower()](path, own_columns)
+        if not rows:
+            raise BadValue("has no rows; write one for each question")
+    return Table(rows, path.absolute().parent, file_digest(path))
+
+
+def _text(path: Path) -> str:
+    content = path.read_bytes()
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BadValue(f"is not in UTF-8 (see line {line}); save it as UTF-8, or in Excel as 'CSV UTF-8'") from None
+
+
+def _json(path: Path, _own_columns: Collection[str]) -> list[TableRow]:
+    """JSON Lines, an array, or DocVQA's {"data": [...]}, whichever of the endings it has."""
+    text = _text(path)
+    whole = _json_row(1, text)
+    rows = whole.cells.get("data") if isinstance(whole.cells, dict) else whole.cells
+    if isinstance(rows, list) and not (rows and is_message(rows[0])):
+        return [TableRow(place, row) for place, row in enumerate(rows, 1)]
+    if whole.error is None:
+        return [whole]
+    lines = [_json_row(number, line) for number, line in enumerate(re.split("\r\n?|\n", text), 1) if line.strip()]
+    # A damaged document of many lines is one fault, rather than one for each line.
+    if lines and (all(line.error for line in lines) or str(lines[0].text).strip() in ("[", "{", "[{")):
+        raise BadValue(whole.error)
+    return lines
+
+
+def _json_row(line: int, text: str) -> TableRow:
+    try:
+        return TableRow(
+            line, json.loads(text, parse_float=Decimal), text=text
+        )  # so that an answer of 1.50 keeps its digits
+    except (ValueError, RecursionError) as error:
+        return TableRow(line, None, f"is not valid JSON ({error}); write one object a line, or one array of them", text)
+
+
+def _delimited(path: Path, own_columns: Collection[str]) -> list[TableRow]:
+    """The delimiter is the one under which a header appears."""
+    text = _text(path)
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+
+    def grid(delimiter: str, *, strict: bool) -> Iterator[tuple[int, Sequence[object]]]:
+        reader, line = (
+            csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict),
+            1,
+        )
+        try:
+            for cells in reader:
+                yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise BadValue(
+                f'has a stray or unclosed quote from line {line} on ({error}); double it, as in ""'
+            ) from None
+
+    for delimiter in ",;\t|":
+        if find_header(grid(delimiter, strict=False), own_columns):
+            return grid_rows(grid(delimiter, strict=True), own_columns)
+    raise no_header()
+
+
+def _workbook(path: Path, own_columns: Collection[str]) -> list[TableRow]:
+    sheets = {name: grid for name, grid in read_sheets(path).items() if find_header(grid, own_columns)}
+    if not sheets:
+        raise no_header()
+    if len(sheets) > 1:
+        raise BadValue(f"has questions in the sheets {', '.join(sheets)}; save the one that is meant by itself")
+    return grid_rows(sheets.popitem()[1], own_columns)
+
+
+def _parquet(path: Path, _own_columns: Collection[str]) -> Sequence[TableRow]:
+    return DatasetRows(parquet_dataset(path))
+
+
+READERS: dict[str, Callable[[Path, Collection[str]], Sequence[TableRow]]] = {
+    ".jsonl": _json, ".ndjson": _json, ".json": _json, ".csv": _delimited, ".tsv": _delimited, ".txt": _delimited,
+    ".xlsx": _workbook, ".parquet": _parquet,
+}  # fmt: skip
