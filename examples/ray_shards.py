@@ -19,7 +19,7 @@ from transformers import AutoProcessor
 from divedoc.tools.jobs.checkpoints import Checkpoint
 from divedoc.tools.jobs.journal import json_lines
 from divedoc.tools.jobs.questions import Question, Result, RowReading
-from divedoc.tools.jobs.run import Answerer, evaluate_table
+from divedoc.tools.jobs.run import EvaluationWorker, evaluate_table
 from divedoc.tools.tables.readers import Table, read_table
 
 SCHEMA = pa.schema(
@@ -59,11 +59,11 @@ class Encode:
 
 
 class Answer:
-    def __init__(self, answerer: Answerer) -> None:
-        self.answerer = answerer
+    def __init__(self, worker: EvaluationWorker) -> None:
+        self.worker = worker
 
     def __call__(self, groups: pa.Table) -> Iterator[pa.Table]:
-        for result in self.answerer(map(pickle.loads, groups["group"].to_pylist())):
+        for result in self.worker(map(pickle.loads, groups["group"].to_pylist())):
             yield pa.table({"result": [json.dumps(result)]})
 
 
@@ -79,9 +79,11 @@ def on_workers(items: list[dict[str, Any]], job: type, argument: object, workers
     )
 
 
-def spread(answerer: Answerer, groups: Iterator[list[Question]], *, workers: int, gpus: float) -> Iterator[Result]:
+def spread(
+    worker: EvaluationWorker, groups: Iterator[list[Question]], *, workers: int, gpus: float
+) -> Iterator[Result]:
     items = [{"group": pickle.dumps(group)} for group in groups]
-    return (json.loads(row["result"]) for row in on_workers(items, Answer, answerer, workers, gpus).iter_rows())
+    return (json.loads(row["result"]) for row in on_workers(items, Answer, worker, workers, gpus).iter_rows())
 
 
 def write_shards(table: Table, collate: Any, out: Path, workers: int) -> list[str]:
@@ -127,8 +129,8 @@ def main(
         root = (image_root or table.folder).resolve()
         if model:
             checkpoint = Checkpoint(str(Path(model).resolve()) if Path(model).is_dir() else model)
-            answerer = Answerer(checkpoint, RowReading(checkpoint.processor, root), max_new_tokens)
-            report = evaluate_table(table, answerer, out, partial(spread, workers=workers, gpus=gpus))
+            worker = EvaluationWorker(checkpoint, RowReading(checkpoint.processor, root), max_new_tokens)
+            report = evaluate_table(table, worker, out, partial(spread, workers=workers, gpus=gpus))
         else:  # These workers need no divedoc: remote code travels in its pickle.
             processor = AutoProcessor.from_pretrained(repo or Path(__file__).parents[1], trust_remote_code=True)
             collate = processor.collator(root, mode="train" if train else "predict", dtype="uint8")

@@ -30,7 +30,7 @@ from .batches.messages import Message, is_message
 from .batches.plain_call import question_examples
 from .datasets.collator import Collator
 from .datasets.content import ContentKind
-from .generation.answering import BATCH_SIZE, MAX_NEW_TOKENS, Answer, Asker, single_pages
+from .generation.answering import BATCH_SIZE, MAX_NEW_TOKENS, Answer, PageGenerator, single_pages
 from .generation.decoding import Inputs, answer_text, new_ids, prompt_ids, without_ignored
 from .generation.fields import split_fields
 from .generation.stopping import StopList, Stops, StopWords
@@ -61,7 +61,7 @@ from .tokens.tokenizer import PREFERENCES, adopt_tokenizer, vocabulary_name
 from .tokens.vocabulary import IMAGE_TOKEN, Vocabulary
 
 # What transformers passes to a processor's loader, some of it meant for the model. None of it bears on this one.
-IDLE_ON_LOAD = {
+IGNORED_KWARGS = {
     "trust_remote_code", "code_revision", "use_fast", "backend", "_from_auto", "_commit_hash", "name_or_path",
     "resume_download", "dtype", "torch_dtype", "device_map", "attn_implementation",
 }  # fmt: skip
@@ -138,11 +138,11 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         **generate_options: Any,
     ) -> list[Answer]:
         """Ask each question of each page of one document, and give the most confident answer to each, with its page."""
-        asker = Asker(
+        generator = PageGenerator(
             self, model, max_new_tokens=max_new_tokens, stop_words=stop_words, batch_size=batch_size, **generate_options
         )
-        pages = single_pages(flatten(images), asker.call)
-        return fork_safe(partial(asker.answer, pages, as_texts(questions, "questions")))
+        pages = single_pages(flatten(images), generator.call)
+        return fork_safe(partial(generator.answer, pages, as_texts(questions, "questions")))
 
     def load_pages(
         self,
@@ -299,7 +299,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
     def check_model(self, model: ModelOrConfig) -> None:
         """Raise ValueError unless a model or config fits in image token, vocabulary, page size and token count."""
         call = Call.of(self, {})
-        check_model(model, call.form, call.settings, self.vocabulary_name)
+        check_model(model, call.prompt_format, call.settings, self.vocabulary_name)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> DIVEdocProcessor:
@@ -313,7 +313,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         parts = take("image_processor", "tokenizer", "chat_template", "region_frame")
         access = take("image_root", "allowed_hosts")
         # `pipeline` passes the model's options on too.
-        if (unknown := kwargs.keys() - IDLE_ON_LOAD) and "_from_pipeline" not in kwargs:
+        if (unknown := kwargs.keys() - IGNORED_KWARGS) and "_from_pipeline" not in kwargs:
             raise TypeError(f"from_pretrained got unknown options: {', '.join(sorted(unknown))}")
         config = read_config(repo)
         length = {name: value for name, value in image_settings.items() if name == "image_seq_length"}

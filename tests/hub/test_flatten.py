@@ -30,9 +30,8 @@ def test_only_import_lines_change():
     original = (PACKAGE / "pixels/canvas.py").read_text("utf-8").splitlines()
     flat = hub_modules(PROCESSOR)["pixels_canvas_divedoc.py"].decode().splitlines()
     changed = [after.strip() for before, after in zip(original, flat, strict=True) if before != after]
-    assert "from .pixels_numba_numba_backend_divedoc import run" in changed and all(
-        line.startswith("from .") for line in changed
-    )
+    assert "from .pixels_numba_numba_backend_divedoc import run" in changed
+    assert all(line.startswith("from .") for line in changed)
 
 
 def test_the_tools_do_not_ship():

@@ -13,7 +13,7 @@ import pytest
 import torch
 from helpers import draw_page, pixels, run_python, write_pdf
 
-from divedoc.base.threads import crew_size
+from divedoc.base.threads import active_threads
 from divedoc.pages.pdf import render_pool
 from divedoc.pages.pdf.pdfium import PdfHandle, library
 from divedoc.pages.pdf.rendering import Sheet
@@ -45,7 +45,7 @@ def until(condition):
 def pool(monkeypatch):
     pool = render_pool.Helpers()
     monkeypatch.setattr(render_pool, "_helpers", lambda _process: pool)
-    monkeypatch.setattr(render_pool, "crew_size", lambda: 2)
+    monkeypatch.setattr(render_pool, "active_threads", lambda: 2)
     yield pool
     pool.idle.clear()
 
@@ -111,7 +111,7 @@ def test_a_call_gives_the_same_on_one_thread_and_on_several(p, process, monkeypa
 
 def test_a_scan_that_is_alone_in_its_call_is_shared_with_a_helper(p, pool, monkeypatch):
     content, shifts, render = pdf_of((900, 1200)), [], Sheet.render
-    monkeypatch.setattr(render_pool, "crew_size", crew_size)
+    monkeypatch.setattr(render_pool, "active_threads", active_threads)
     monkeypatch.setattr(Sheet, "render", lambda sheet, to, shift=0: shifts.append(shift) or render(sheet, to, shift))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     expected = pixels(p, content, size=900, dtype="uint8")
@@ -159,7 +159,7 @@ def test_helpers_that_cannot_be_used_are_not_started_again(pool, monkeypatch, na
 
 
 def test_none_is_started_for_one_thread_or_from_another_program(pool, monkeypatch):
-    monkeypatch.setattr(render_pool, "crew_size", lambda: 1)
+    monkeypatch.setattr(render_pool, "active_threads", lambda: 1)
     assert pool.render(handle(write_pdf()), 0, CANVAS) is None and not pool.idle
     monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
     assert not render_pool.Helpers().can_start

@@ -47,12 +47,12 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def write_files(
-    folder: Path, files: Mapping[str, bytes], *, remove: Iterable[str] = (), meanwhile: bytes | None = None
+    folder: Path, files: Mapping[str, bytes], *, remove: Iterable[str] = (), in_progress_marker: bytes | None = None
 ) -> list[str]:
     """Write every file as a draft, and only then rename them into place, in order. Other files stay.
 
     So a full disk changes nothing, writers of the same files do not collide, and a link into the Hub's cache is not
-    written through. While the renames go on, the last file holds `meanwhile`, by which readers know a cut-off write.
+    written through. While the renames go on, the last file holds `in_progress_marker`, by which readers know a cut-off write.
     """
     make_folder(folder)
     drafts = []
@@ -69,8 +69,10 @@ def write_files(
 
     try:
         renames = [draft(name, content) for name, content in files.items()]
-        if meanwhile is not None and not all(_holds(folder / name, content) for name, content in files.items()):
-            notice, last = draft(list(files)[-1], meanwhile)
+        if in_progress_marker is not None and not all(
+            _holds(folder / name, content) for name, content in files.items()
+        ):
+            notice, last = draft(list(files)[-1], in_progress_marker)
             notice.replace(last)
         for name in remove:
             (folder / name).unlink(missing_ok=True)

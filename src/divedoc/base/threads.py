@@ -58,7 +58,7 @@ def share(jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads:
         raise error
 
 
-def crew_size() -> int:
+def active_threads() -> int:
     """How many threads, this one among them, are at the work that it is doing."""
     return getattr(_thread, "crew", 1)
 

@@ -15,7 +15,7 @@ from ..base.tensors import Numbers
 from ..pages.documents import Page, PageSource, open_document, open_rows
 from ..tagging.word_batches import word_batch
 from ..tagging.words import WORD_COLUMNS, TaggedWords
-from ..tokens.segments import IGNORED, Blanks, as_kind, ends_with_answer, to_batch
+from ..tokens.segments import IGNORED, FillValues, as_kind, ends_with_answer, to_batch
 from .call import Call
 from .example import Example
 
@@ -27,7 +27,7 @@ def make_batch(
     call: Call,
     *,
     labels: bool | None = None,
-    extras: Blanks | None = None,
+    extras: FillValues | None = None,
     max_pages: int | None = None,
     transform: Transform | None = None,
     pixels: bool = True,
@@ -39,15 +39,19 @@ def make_batch(
     pages = open_rows([example.sources for example in examples], call.settings, call.access)
     if max_pages:
         each_row(partial(_check_fits, max_pages), pages)
-    windows = each_row(lambda example, pages: example.text.rows(call.form, len(pages)), examples, pages)
+    windows = each_row(lambda example, pages: example.text.rows(call.prompt_format, len(pages)), examples, pages)
     rows = [row for window in windows for row in window]
     owners = [index for index, window in enumerate(windows) for _ in window]
     tagged = [example.text for example in examples if isinstance(example.text, TaggedWords)]
 
     if labels is None:
         labels = any(map(ends_with_answer, rows)) or any(text.tags is not None for text in tagged)
-    blanks: Blanks = {**({"labels": IGNORED} if labels else {}), **(WORD_COLUMNS if tagged else {}), **(extras or {})}
-    data = to_batch(rows, call.form.vocabulary, call.options, blanks)
+    blanks: FillValues = {
+        **({"labels": IGNORED} if labels else {}),
+        **(WORD_COLUMNS if tagged else {}),
+        **(extras or {}),
+    }
+    data = to_batch(rows, call.prompt_format.vocabulary, call.options, blanks)
     if transform:  # It runs here, in order and on the caller's thread, so that a seeded augmentation repeats.
         pages = [[_transformed(page, transform, call) for page in row] for row in pages]
     if pixels:

@@ -19,7 +19,7 @@ from ..tokens.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Call:
-    form: PromptFormat
+    prompt_format: PromptFormat
     image_processor: BaseImageProcessor
     settings: Settings
     options: Options

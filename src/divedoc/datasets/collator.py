@@ -26,7 +26,7 @@ from ..tokens.segments import PromptFormat, as_kind
 from .columns import Cells, ColumnMap, DatasetRow, parse_column_map
 from .compact import as_bytes, can_defer, deferred
 from .content import ContentKind, load_content
-from .question_rows import QuestionRows
+from .question_rows import QuestionReader
 from .tagging_collator import WordRows
 
 
@@ -71,7 +71,9 @@ class Collator(Portable):
         self.columns, self.keep_columns = columns and _names(columns), _names(keep_columns)
         self.training, self.column_map = mode == "train", parse_column_map(column_map)
         self.kinds = [ContentKind(**kind) if isinstance(kind, Mapping) else kind for kind in content]
-        self.question_rows = QuestionRows(processor, self.training, self.kinds, answer_choice, system, text_only, codec)
+        self.question_rows = QuestionReader(
+            processor, self.training, self.kinds, answer_choice, system, text_only, codec
+        )
         tagger = Tagger.parse(label2id, label_all_tokens=label_all_tokens, separator=separator, stride=None)
         self.word_rows = WordRows(self.training, tagger)
         self.options: dict[str, object] = {"padding": True, "image_root": Access.parse(image_root, ()).root}
@@ -107,7 +109,7 @@ class Collator(Portable):
         )
         self._add_content(batch, examples, call.options)
         if self.return_positions:
-            batch["page_positions"] = as_kind(_page_positions(batch, call.form), call.options)
+            batch["page_positions"] = as_kind(_page_positions(batch, call.prompt_format), call.options)
         self._choose_columns(batch, rows)
         return deferred(batch, call) if defers else batch
 
@@ -162,13 +164,13 @@ def _positions(mask: np.ndarray, length: int) -> np.ndarray:
     return np.ascontiguousarray(np.argwhere(mask)).reshape(-1, length, 2)
 
 
-def _page_positions(batch: BatchFeature, form: PromptFormat) -> np.ndarray:
+def _page_positions(batch: BatchFeature, prompt_format: PromptFormat) -> np.ndarray:
     """A filler page's are -1."""
-    positions = _positions(as_array(batch["input_ids"]) == form.vocabulary.image_id, form.page_length)
+    positions = _positions(as_array(batch["input_ids"]) == prompt_format.vocabulary.image_id, prompt_format.page_length)
     if "page_mask" not in batch:
         return positions
     real = as_array(batch["page_mask"]).flatten()
-    filled = np.full((len(real), form.page_length, 2), -1)
+    filled = np.full((len(real), prompt_format.page_length, 2), -1)
     filled[real] = positions
     return filled
 

@@ -29,13 +29,13 @@ from .shapes import SYSTEM_POLICIES, OneOf, row_messages
 ANSWER_CHOICES = ("first", "random")
 
 
-class Asked(NamedTuple):
+class ParsedRow(NamedTuple):
     example: Example
     right_answers: list[str]  # to its last question
 
 
 @dataclass(frozen=True)
-class QuestionRows:
+class QuestionReader:
     processor: ProcessorMixin
     training: bool = True
     kinds: Sequence[ContentKind] = ()
@@ -52,7 +52,7 @@ class QuestionRows:
         if self.system not in SYSTEM_POLICIES:
             raise ValueError(f"system must be None, 'prefix' or 'drop', not {self.system!r}")
 
-    def read(self, cells: Cells, call: Call) -> Asked:
+    def read(self, cells: Cells, call: Call) -> ParsedRow:
         messages = row_messages(cells, self.system)
         turns, in_messages = parse_messages([self._with_one_answer(message) for message in messages])
         in_messages = [confined(source, call.access) for source in in_messages]
@@ -85,7 +85,7 @@ class QuestionRows:
                 f"has no answer to learn in its columns {cells.columns}; add one, name its column in column_map, "
                 "or make the collator with mode='predict'"
             )
-        return Asked(Example(sources, Conversation(turns), content), right_answers)
+        return ParsedRow(Example(sources, Conversation(turns), content), right_answers)
 
     def _with_one_answer(self, message: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(answer := message.get("content"), OneOf):

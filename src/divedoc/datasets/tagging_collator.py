@@ -42,7 +42,7 @@ class WordRows:
         text = self._text(cells, call)
         pages = sum(len(open_document(source, call.settings, call.access)) for source in self._sources(cells, call))
         spans = replace(self.tagger, stride=stride).windows(
-            call.form, text.head(call.form, pages), text.words, text.max_length
+            call.prompt_format, text.head(call.prompt_format, pages), text.words, text.max_length
         )
         borders = [0, *((start + stop) // 2 for (_, stop), (start, _) in pairwise(spans)), len(text.words)]
         per_word = {"words": [text.words[index] for index in range(len(text.words))]}

@@ -60,7 +60,7 @@ def single_pages(sources: Iterable[PageSource], call: Call) -> Iterator[Document
         yield from (document[index : index + 1] for index in range(len(document)))
 
 
-class Asker:
+class PageGenerator:
     """A model, with all that stays the same from one page to the next."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Asker:
         output = {"return_tensors": "pt", "padding": True, "padding_side": "left", "device": _input_device(model)}
         dtype = model.dtype if model.dtype in DTYPES.values() else None
         self.call = Call.of(processor, {**output, **access, "dtype": dtype, "random_padding": False})
-        vocabulary = self.call.form.vocabulary
+        vocabulary = self.call.prompt_format.vocabulary
         self.stops = Stops.parse(vocabulary, stop_words)
         own_ends = options.pop("eos_token_id", getattr(getattr(model, "generation_config", None), "eos_token_id", None))
         self.end_ids = sorted({vocabulary.eos_id, *np.ravel([] if own_ends is None else own_ends).tolist()})
@@ -96,7 +96,9 @@ class Asker:
 
     def answer(self, pages: Iterable[Document], questions: Sequence[str]) -> list[Answer]:
         texts = [MarkedText(question) for question in questions]
-        each_row(lambda text: text.rows(self.call.form, 1), texts)  # A bad question fails before any page is read.
+        each_row(
+            lambda text: text.rows(self.call.prompt_format, 1), texts
+        )  # A bad question fails before any page is read.
         replies = []
         with closing(self.replies((page, texts) for page in pages)) as arriving:
             for reply in arriving:

@@ -17,7 +17,7 @@ from .repo import Repo
 from .stored import own_config, own_modules
 
 # What transformers passes to every saver. None of it bears on these files.
-IDLE_ON_SAVE = {"max_shard_size", "safe_serialization", "save_jinja_files", "legacy_serialization"}
+IGNORED_KWARGS = {"max_shard_size", "safe_serialization", "save_jinja_files", "legacy_serialization"}
 IDENTITY = {"processor_class": "DIVEdocProcessor", "auto_map": {"AutoProcessor": "processing_divedoc.DIVEdocProcessor"}}
 
 
@@ -42,7 +42,7 @@ def write_processor(folder: Path, files: Mapping[str, bytes], retire: Iterable[s
     stale = [name for name in (*SHADOWING_FILES, *own_modules(Repo(folder)), *retire) if name not in files]
     config_last = {name: files[name] for name in sorted(files, key=lambda name: name == CONFIG)}
     # With our class still named in it, AutoProcessor reaches our refusal rather than loading a bare tokenizer.
-    return write_files(folder, config_last, remove=stale, meanwhile=json_bytes(IDENTITY | {UNFINISHED: True}))
+    return write_files(folder, config_last, remove=stale, in_progress_marker=json_bytes(IDENTITY | {UNFINISHED: True}))
 
 
 def write_image_processor(folder: Path, config: Mapping[str, object]) -> list[str]:
@@ -66,7 +66,7 @@ def save_and_push(
     options: Mapping[str, object],
 ) -> list[str]:
     """`save_pretrained`, with transformers' options."""
-    hub_options = {name: value for name, value in options.items() if name not in IDLE_ON_SAVE and value is not None}
+    hub_options = {name: value for name, value in options.items() if name not in IGNORED_KWARGS and value is not None}
     if not push and (unknown := hub_options.keys() - {"token"}):
         raise TypeError(f"save_pretrained got options that it does not use: {', '.join(sorted(unknown))}")
     written = write(folder)

@@ -46,15 +46,15 @@ class ModelNeeds(NamedTuple):
         )
 
 
-def check_model(model: ModelOrConfig, form: PromptFormat, settings: Settings, vocabulary_name: str) -> None:
+def check_model(model: ModelOrConfig, prompt_format: PromptFormat, settings: Settings, vocabulary_name: str) -> None:
     needs = ModelNeeds.read(model)
     if needs.image_id is needs.vocabulary_size is needs.page_length is needs.canvas is None:
         raise TypeError(
             f"check_model takes a DIVE-Doc or PaliGemma model, or its config; this {type(model).__name__} is neither"
         )
     if misfits := [
-        *_vocabulary_misfits(needs, form.vocabulary, vocabulary_name),
-        *_page_misfits(needs, form, settings),
+        *_vocabulary_misfits(needs, prompt_format.vocabulary, vocabulary_name),
+        *_page_misfits(needs, prompt_format, settings),
     ]:
         raise ValueError("the model does not fit this processor: " + "; ".join(misfits))
 
@@ -72,7 +72,7 @@ def _vocabulary_misfits(needs: ModelNeeds, vocabulary: Vocabulary, name: str) ->
         )
 
 
-def _page_misfits(needs: ModelNeeds, form: PromptFormat, settings: Settings) -> Iterator[str]:
+def _page_misfits(needs: ModelNeeds, prompt_format: PromptFormat, settings: Settings) -> Iterator[str]:
     width, height = settings.size
     if needs.canvas != [height, width]:
         yield (
@@ -84,10 +84,10 @@ def _page_misfits(needs: ModelNeeds, form: PromptFormat, settings: Settings) -> 
             f"it takes pages in the layout {needs.layout!r}, but the processor's is {settings.layout!r}: change that, "
             "or if the model was trained so, set its config.page_layout"
         )
-    if needs.page_length != form.page_length:
+    if needs.page_length != prompt_format.page_length:
         yield (
             f"its tokens per page (text_config.num_image_tokens) are {needs.page_length}, but the processor's "
-            f"image_seq_length is {form.page_length}: set that to match"
+            f"image_seq_length is {prompt_format.page_length}: set that to match"
         )
 
 

@@ -16,9 +16,13 @@ from ..base.boxes import Box, parse_box
 from ..base.errors import BadType, BadValue, counted, shown
 from ..base.limits import check_count, check_row_characters
 from ..base.tensors import listed
-from ..tokens.segments import IGNORED, Blanks, PromptFormat, Row, Segment, row_length
+from ..tokens.segments import IGNORED, FillValues, PromptFormat, Row, Segment, row_length
 
-WORD_COLUMNS: Blanks = {"label_mask": False, "word_ids": -1, "offset_mapping": (0, 0)}  # and their values off the words
+WORD_COLUMNS: FillValues = {
+    "label_mask": False,
+    "word_ids": -1,
+    "offset_mapping": (0, 0),
+}  # and their values off the words
 TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.DOTALL)
 
 Tags = Collection[str | int]
@@ -122,9 +126,11 @@ class Tagger:
             labels[name] = labels[id_] = (id_, inside if label_all_tokens else IGNORED)
         return cls(separator, stride, labels)
 
-    def rows(self, form: PromptFormat, head: Row, words: Words, tags: Tags | None, max_length: int | None) -> list[Row]:
+    def rows(
+        self, prompt_format: PromptFormat, head: Row, words: Words, tags: Tags | None, max_length: int | None
+    ) -> list[Row]:
         """A row for each window: `head`, then as many whole words as fit."""
-        ids, owners, columns = _pieces(form, words)
+        ids, owners, columns = _pieces(prompt_format, words)
         if tags is not None:
             first, later = self._word_labels(words, tags)[owners].T
             columns["labels"] = np.where(
@@ -139,9 +145,11 @@ class Tagger:
             for start, stop in windows
         ]
 
-    def windows(self, form: PromptFormat, head: Row, words: Words, max_length: int | None) -> list[tuple[int, int]]:
+    def windows(
+        self, prompt_format: PromptFormat, head: Row, words: Words, max_length: int | None
+    ) -> list[tuple[int, int]]:
         """The span of words in each of `rows`."""
-        edges = np.searchsorted(_pieces(form, words)[1], np.arange(len(words) + 1))
+        edges = np.searchsorted(_pieces(prompt_format, words)[1], np.arange(len(words) + 1))
         return self._windows(words, edges, row_length(head), max_length)
 
     def _word_labels(self, words: Words, tags: Tags) -> np.ndarray:
@@ -199,20 +207,20 @@ class TaggedWords:
     tagger: Tagger
     max_length: int | None
 
-    def rows(self, form: PromptFormat, pages: int) -> list[Row]:
-        return self.tagger.rows(form, self.head(form, pages), self.words, self.tags, self.max_length)
+    def rows(self, prompt_format: PromptFormat, pages: int) -> list[Row]:
+        return self.tagger.rows(prompt_format, self.head(prompt_format, pages), self.words, self.tags, self.max_length)
 
-    def head(self, form: PromptFormat, pages: int) -> Row:
+    def head(self, prompt_format: PromptFormat, pages: int) -> Row:
         check_row_characters(len(self.words.text) + len(self.prompt))
-        return form.pages(pages) + form.bos() + form.question(self.prompt)
+        return prompt_format.pages(pages) + prompt_format.bos() + prompt_format.question(self.prompt)
 
 
-def _pieces(form: PromptFormat, words: Words) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+def _pieces(prompt_format: PromptFormat, words: Words) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     """Tokenise each word with the gap before it, as it stands in running text."""
     gaps = [0, *words.ends][:-1]
     # An empty word still needs a piece to carry its label: the gap before it, or else a space.
     texts = [words.text[gap:end] or " " for gap, end in zip(gaps, words.ends, strict=True)]
-    ids, owners, offsets = form.vocabulary.encode_words(texts)
+    ids, owners, offsets = prompt_format.vocabulary.encode_words(texts)
     starts, ends = np.array(words.starts, np.int64)[owners], np.array(words.ends, np.int64)[owners]
     offsets += np.array(gaps, np.int64)[owners, None]
     inside = (offsets[:, 1] > starts) | (starts == ends)  # False for a piece that is only the gap

@@ -47,8 +47,8 @@ class Placeholder:
     length: int
     column: str
 
-    def row(self, form: PromptFormat, type_id: int) -> Row:
-        ids = [form.vocabulary.token_id(self.token)] * self.length
+    def row(self, prompt_format: PromptFormat, type_id: int) -> Row:
+        ids = [prompt_format.vocabulary.token_id(self.token)] * self.length
         return [Segment(ids, type_id, columns={self.column: np.ones(self.length, bool)})]
 
 
@@ -65,19 +65,19 @@ class Conversation:
     turns: Sequence[Turn]
     unfinished: bool = False  # The last answer has no EOS, for the model to continue.
 
-    def rows(self, form: PromptFormat, pages: int) -> list[Row]:
+    def rows(self, prompt_format: PromptFormat, pages: int) -> list[Row]:
         if self.unfinished and self.turns[-1].answer is None:
             raise BadValue("ends with a question, so there is no answer to continue; leave continue_final_message out")
-        row = form.pages(pages) + form.bos()
+        row = prompt_format.pages(pages) + prompt_format.bos()
         for index, turn in enumerate(self.turns):
             # A later question is causal: attended in both directions, it would show earlier answers to the prefix.
             type_id = CAUSAL if index else PREFIX
             for part in turn.lead:
-                row += form.text(part, type_id) if isinstance(part, str) else part.row(form, type_id)
-            row += form.question(turn.question, type_id)
+                row += prompt_format.text(part, type_id) if isinstance(part, str) else part.row(prompt_format, type_id)
+            row += prompt_format.question(turn.question, type_id)
             if turn.answer is not None:
                 finished = not self.unfinished or index < len(self.turns) - 1
-                row += form.answer(turn.answer, finished=finished, learned=turn.learned)
+                row += prompt_format.answer(turn.answer, finished=finished, learned=turn.learned)
         return [row]
 
     def render(self, vocabulary: Vocabulary, pages: int) -> str:
@@ -89,10 +89,10 @@ class Conversation:
                 text += turn.answer + vocabulary.eos
         if self.unfinished:
             text = text.removesuffix(vocabulary.eos)
-        form = PromptFormat(vocabulary, page_length=1)
-        meant = _tokens(self.rows(form, pages))
+        prompt_format = PromptFormat(vocabulary, page_length=1)
+        meant = _tokens(self.rows(prompt_format, pages))
         with suppress(BadValue):
-            if _tokens(MarkedText(text, add_special_tokens=False).rows(form, pages)) == meant:
+            if _tokens(MarkedText(text, add_special_tokens=False).rows(prompt_format, pages)) == meant:
                 return text
         raise BadValue(
             "would not be read back the same from text: it has a control token spelled in a message, a line break in "

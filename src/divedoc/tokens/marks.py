@@ -47,29 +47,33 @@ class MarkedText:
     suffix: str | None = None
     add_special_tokens: bool = True
 
-    def rows(self, form: PromptFormat, pages: int) -> list[Row]:
+    def rows(self, prompt_format: PromptFormat, pages: int) -> list[Row]:
         check_row_characters(len(self.text) + len(self.suffix or ""))
-        return [self._prompt(form, pages) + self._answer(form)]
+        return [self._prompt(prompt_format, pages) + self._answer(prompt_format)]
 
-    def _prompt(self, form: PromptFormat, pages: int) -> Row:
+    def _prompt(self, prompt_format: PromptFormat, pages: int) -> Row:
         marks = leading_marks(self.text)
-        rendered = not self.add_special_tokens or self.text.startswith(form.vocabulary.bos, marks * len(IMAGE_TOKEN))
+        rendered = not self.add_special_tokens or self.text.startswith(
+            prompt_format.vocabulary.bos, marks * len(IMAGE_TOKEN)
+        )
         if not pages and not rendered:
             raise BadValue("has no page; pass one, or use add_special_tokens=False for text alone")
         *before_pages, body = _split_at_pages(self.text, marks, pages)
         row: Row = []
         for text in before_pages:
-            row += (_rendered(form, text, PREFIX) if rendered else form.text(text)) + form.pages(1)
+            row += (
+                _rendered(prompt_format, text, PREFIX) if rendered else prompt_format.text(text)
+            ) + prompt_format.pages(1)
         if rendered:
-            return row + _rendered_body(form, body, pages, complete=self.add_special_tokens)
-        return row + form.bos() + form.question(body)
+            return row + _rendered_body(prompt_format, body, pages, complete=self.add_special_tokens)
+        return row + prompt_format.bos() + prompt_format.question(body)
 
-    def _answer(self, form: PromptFormat) -> Row:
+    def _answer(self, prompt_format: PromptFormat) -> Row:
         if self.suffix is None:
             return []
         if self.add_special_tokens:
-            return form.answer(self.suffix)
-        return _rendered(form, self.suffix, CAUSAL, is_answer=True)
+            return prompt_format.answer(self.suffix)
+        return _rendered(prompt_format, self.suffix, CAUSAL, is_answer=True)
 
 
 def _split_at_pages(text: str, leading: int, pages: int) -> list[str]:
@@ -86,38 +90,38 @@ def _split_at_pages(text: str, leading: int, pages: int) -> list[str]:
     )
 
 
-def _rendered_body(form: PromptFormat, text: str, pages: int, *, complete: bool) -> Row:
+def _rendered_body(prompt_format: PromptFormat, text: str, pages: int, *, complete: bool) -> Row:
     """Read back what follows the pages: turns of question, newline, answer and EOS."""
-    vocabulary = form.vocabulary
+    vocabulary = prompt_format.vocabulary
     # Where one token is both BOS and EOS, it opens only a row that has pages or a separator.
     has_bos = text.startswith(vocabulary.bos) and (
         vocabulary.bos != vocabulary.eos or pages or "\n" in text or complete
     )
     if not pages and not has_bos:
-        return _rendered(form, text, CAUSAL, is_answer=True)
-    row = form.bos() if has_bos else []
+        return _rendered(prompt_format, text, CAUSAL, is_answer=True)
+    row = prompt_format.bos() if has_bos else []
     *turns, prompt = text[len(vocabulary.bos) if has_bos else 0 :].split(vocabulary.eos)
     type_id = PREFIX
     for turn in turns:
         question, newline, answer = turn.partition("\n")
         if not newline:
             raise BadValue(f"has no newline between a question and the {vocabulary.eos} that ends its answer; add one")
-        row += _rendered(form, question, type_id) + form.separator(type_id)
-        row += _rendered(form, answer + vocabulary.eos, CAUSAL, is_answer=True)
+        row += _rendered(prompt_format, question, type_id) + prompt_format.separator(type_id)
+        row += _rendered(prompt_format, answer + vocabulary.eos, CAUSAL, is_answer=True)
         type_id = CAUSAL
     if prompt or not turns:
-        row += _rendered(form, prompt.removesuffix("\n"), type_id)
-        row += form.separator(type_id) if complete or prompt.endswith("\n") else []
+        row += _rendered(prompt_format, prompt.removesuffix("\n"), type_id)
+        row += prompt_format.separator(type_id) if complete or prompt.endswith("\n") else []
     return row
 
 
-def _rendered(form: PromptFormat, text: str, type_id: int, *, is_answer: bool = False) -> Row:
+def _rendered(prompt_format: PromptFormat, text: str, type_id: int, *, is_answer: bool = False) -> Row:
     """Text whose BOS, EOS and padding tokens are tokens. A mark that no page claimed stays text."""
-    controls = {token: id_ for token, id_ in form.vocabulary.controls.items() if token != IMAGE_TOKEN}
+    controls = {token: id_ for token, id_ in prompt_format.vocabulary.controls.items() if token != IMAGE_TOKEN}
     row: Row = []
     for part in filter(None, re.split(f"({'|'.join(map(re.escape, controls))})", text)):
         if part in controls:
             row.append(Segment([controls[part]], type_id, is_answer))
         else:
-            row += form.text(part, type_id, is_answer=is_answer)
+            row += prompt_format.text(part, type_id, is_answer=is_answer)
     return row

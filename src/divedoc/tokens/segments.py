@@ -22,7 +22,7 @@ PREFIX, CAUSAL = 0, 1  # token types: attended in both directions, or only backw
 CUTS_ANSWERS = {"longest_first": (False, True), "only_first": (False,), "only_second": (True,)}
 
 Ids = Sequence[int] | np.ndarray
-Blanks = Mapping[
+FillValues = Mapping[
     str, int | tuple[int, int]
 ]  # further columns, each with the value that stands where no segment has one
 
@@ -105,7 +105,7 @@ def fit(row: Row, options: Options) -> Row:
     return [kept.get(segment, segment) for segment in row]
 
 
-def to_batch(rows: Sequence[Row], vocabulary: Vocabulary, options: Options, extras: Blanks) -> dict[str, Numbers]:
+def to_batch(rows: Sequence[Row], vocabulary: Vocabulary, options: Options, extras: FillValues) -> dict[str, Numbers]:
     """Fit, pad and stack rows. Among the `extras`, `labels` and `assistant_masks` are filled in from the answers."""
     fitted = each_row(lambda row: fit(row, options), rows)
     lengths = [row_length(row) for row in fitted]
@@ -126,9 +126,9 @@ def as_kind(values: np.ndarray, options: Options) -> Numbers:
 
 
 def _stack(
-    rows: Sequence[Row], width: int, vocabulary: Vocabulary, options: Options, extras: Blanks
+    rows: Sequence[Row], width: int, vocabulary: Vocabulary, options: Options, extras: FillValues
 ) -> dict[str, np.ndarray]:
-    blanks: Blanks = {"input_ids": vocabulary.pad_id, "token_type_ids": PREFIX, "attention_mask": 0, **extras}
+    blanks: FillValues = {"input_ids": vocabulary.pad_id, "token_type_ids": PREFIX, "attention_mask": 0, **extras}
     batch: dict[str, np.ndarray] = {
         name: np.full((len(rows), width, *np.shape(blank)), blank, _dtype(blank)) for name, blank in blanks.items()
     }

@@ -21,7 +21,7 @@ import torch
 
 from ...base.buffers import Buffers
 from ...base.settings import Size
-from ...base.threads import crew_size
+from ...base.threads import active_threads
 from ...sources.source_file import File
 from .pdfium import PdfHandle, library
 from .rendering import PIXEL_BYTES, SharedMemory, Sheet, identity, open_sheet, serve
@@ -58,7 +58,7 @@ def render_page(pdf: PdfHandle, number: int, canvas: Size) -> np.ndarray:
 
 def _render_here(sheet: Sheet, file: File, elsewhere: Elsewhere) -> np.ndarray:
     """A scan that no other page is rendered beside leaves a core free, so a helper takes half of it."""
-    has_free_core = crew_size() == 1 < torch.get_num_threads()
+    has_free_core = active_threads() == 1 < torch.get_num_threads()
     if has_free_core and is_plain_scan(sheet, file):
         return render_halves(sheet, _renders.take, elsewhere)
     pixels = _renders.take(sheet.byte_count).reshape(sheet.height, sheet.width, PIXEL_BYTES)
@@ -116,7 +116,7 @@ class Helpers:
         try:
             helper = self.idle.pop()
         except IndexError:
-            self._start_one(most=1 if shift else crew_size() - 1)
+            self._start_one(most=1 if shift else active_threads() - 1)
             return None
         try:
             size = helper.render(pdf, number, canvas, shift, meanwhile) if helper.is_ready() else None

@@ -98,7 +98,7 @@ class Raster:
             return read_image(_opened(io.BytesIO(mended)), orient=self.orient)
         described = Image.frombuffer(
             "L", image.size, pixels, "raw", "L", 0, 1
-        )  # Asked for its EXIF data, the image itself would decode.
+        )  # ParsedRow for its EXIF data, the image itself would decode.
         described.info = image.info
         transpose = pending_transpose(described) if self.orient else None
         if size == image.size and image.mode != "RGBA":

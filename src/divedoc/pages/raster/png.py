@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from ...base.settings import Size
-from ...base.threads import crew_size
+from ...base.threads import active_threads
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
@@ -56,7 +56,7 @@ def decode_plain(content: bytes, header: Image.Image) -> np.ndarray | None:
         or depth != 8
         or interlaced
         or "transparency" in header.info
-        or crew_size() > MOST_THREADS
+        or active_threads() > MOST_THREADS
     ):
         return None
     kinds = b"".join(kind for kind, _ in png_chunks(content))

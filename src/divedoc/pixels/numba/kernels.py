@@ -15,16 +15,16 @@ from .vectors import (
     PAIR_BYTES,
     average,
     blend,
+    columns_to_rows,
     end_streams,
     fill,
     gather,
-    lay_down,
     look_up,
     mix,
     peek,
     poke,
+    rows_to_columns,
     scale,
-    stand_up,
     stream,
     sum_rows,
 )
@@ -112,7 +112,7 @@ def _read(
         spans, start, length, pitch, ahead = rows[y : y + count], 0, stage.width, stage.pitch, 1
     tinted = _read_spans(source, spans, start, length, channel, targets, pitch, ahead)
     for left in range(0, stage.width if lies_down else 0, BLOCK):
-        lay_down(work + left * LANES, _row(stage, y) + left, stage.pitch)
+        columns_to_rows(work + left * LANES, _row(stage, y) + left, stage.pitch)
     return tinted
 
 
@@ -126,7 +126,7 @@ def _across(before: Record, stage: Record, firsts: np.ndarray, blended: int) -> 
         starts = firsts[stage.firsts + left : stage.firsts + min(left + STRETCH, stage.width)]
         origin = 0 if before.standing else starts[0] // BLOCK * BLOCK
         for x in range(origin, 0 if before.standing else starts[-1] + taps, BLOCK):
-            stand_up(source + x, before.pitch, standing + (x - origin) * LANES)
+            rows_to_columns(source + x, before.pitch, standing + (x - origin) * LANES)
         written = blended
         for start in starts:
             column = standing + (start - origin) * LANES
@@ -136,7 +136,7 @@ def _across(before: Record, stage: Record, firsts: np.ndarray, blended: int) -> 
                 blend(column, LANES, 0, -1, weights, pairs, written)
             weights, written = weights + pairs * PAIR_BYTES, written + LANES
         for x in range(0, len(starts), BLOCK):
-            lay_down(blended + x * LANES, target + left + x, pitch)
+            columns_to_rows(blended + x * LANES, target + left + x, pitch)
 
 
 @step

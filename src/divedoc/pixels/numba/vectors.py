@@ -101,7 +101,7 @@ def mix(code: Code, first: Value, second: Value, weights: Value, target: Value) 
 
 
 @primitive
-def stand_up(code: Code, rows: Value, pitch: Value, columns: Value) -> None:
+def rows_to_columns(code: Code, rows: Value, pitch: Value, columns: Value) -> None:
     """Write 16 columns of LANES rows as 16 vectors."""
     vectors = []
     for y in range(BLOCK):
@@ -114,8 +114,8 @@ def stand_up(code: Code, rows: Value, pitch: Value, columns: Value) -> None:
 
 
 @primitive
-def lay_down(code: Code, columns: Value, rows: Value, pitch: Value) -> None:
-    """The inverse of `stand_up`."""
+def columns_to_rows(code: Code, columns: Value, rows: Value, pitch: Value) -> None:
+    """The inverse of `rows_to_columns`."""
     vectors = code.transposed([code.load(PIXELS, code.at(columns, LANES, x)) for x in range(BLOCK)])
     for start in range(0, LANES, BLOCK):
         for y, row in enumerate(vectors):

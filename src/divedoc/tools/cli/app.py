@@ -97,7 +97,7 @@ def evaluate(
     """Answer a table of questions, print the ANLS, and write a submission for the DocVQA challenge."""
     from ..jobs.checkpoints import Checkpoint
     from ..jobs.questions import RowReading
-    from ..jobs.run import Answerer, evaluate_table
+    from ..jobs.run import EvaluationWorker, evaluate_table
     from ..tables.readers import read_table
     from .arguments import parse_columns
 
@@ -105,7 +105,8 @@ def evaluate(
     table, checkpoint = read_table(rows, split, column_map), Checkpoint(model)
     reading = RowReading(checkpoint.processor, image_root or table.folder, column_map, system, allowed_hosts or ())
     print(
-        *evaluate_table(table, Answerer(checkpoint, reading, max_new_tokens, batch_size, device, dtype), out), sep="\n"
+        *evaluate_table(table, EvaluationWorker(checkpoint, reading, max_new_tokens, batch_size, device, dtype), out),
+        sep="\n",
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 from tqdm import tqdm
 
-from ...generation.answering import Answer, Asker
+from ...generation.answering import Answer, PageGenerator
 from ...pages.documents import Document
 from ...processing import DIVEdocProcessor
 from ...sources.source_file import source_name
@@ -53,8 +53,8 @@ def ask_files(
     pages = [
         (source_name(file), document[n : n + 1]) for file, document in documents.items() for n in range(len(document))
     ]
-    asker = Asker(checkpoint.processor, checkpoint.load(device, dtype), max_new_tokens=max_new_tokens)
-    answers = asker.answer(tqdm([page for _, page in pages], "reading", unit=" pages"), questions)
+    generator = PageGenerator(checkpoint.processor, checkpoint.load(device, dtype), max_new_tokens=max_new_tokens)
+    answers = generator.answer(tqdm([page for _, page in pages], "reading", unit=" pages"), questions)
     return [
         Found(question, answer, *pages[answer.page_index]) for question, answer in zip(questions, answers, strict=True)
     ]

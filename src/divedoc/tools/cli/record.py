@@ -12,7 +12,7 @@ from tqdm import tqdm
 from transformers import ProcessorMixin
 
 from ...base.files import json_bytes, make_folder, sha256, write_file
-from ...datasets.question_rows import Asked
+from ...datasets.question_rows import ParsedRow
 from ...hub.cases import CASES_FORMAT, DECODERS, Digester
 from ...hub.repo import Repo, read_json
 from ...hub.versions import library_versions
@@ -72,7 +72,7 @@ def _relative(path: Path, folder: Path) -> str:
     return Path(os.path.relpath(path.parent.resolve() / path.name, folder)).as_posix()
 
 
-def _messages(asked: Asked) -> list[dict[str, object]]:
+def _messages(asked: ParsedRow) -> list[dict[str, object]]:
     *earlier, last = cast(Conversation, asked.example.text).turns
     messages: list[dict[str, object]] = []
     for turn in (*earlier, replace(last, answer=next(iter(asked.right_answers), None))):

@@ -9,8 +9,8 @@ from typing import cast
 
 from ...base.errors import InputError
 from ...batches.example import Text
-from ...datasets.question_rows import Asked
-from ...generation.answering import Asker, Reply, best_answer, single_pages
+from ...datasets.question_rows import ParsedRow
+from ...generation.answering import PageGenerator, Reply, best_answer, single_pages
 from ...pages.documents import Document
 from ...tokens.conversation import Conversation
 from .questions import ROW_FAULTS, Question, Result, RowReading
@@ -22,7 +22,7 @@ class OpenQuestion:
     """It waits for a reply from each of its pages."""
 
     question: Question
-    asked: Asked
+    asked: ParsedRow
     pages: Sequence[Document]
     replies: list[Reply | InputError] = field(default_factory=list)
 
@@ -44,7 +44,9 @@ class OpenQuestion:
         return result
 
 
-def answer_groups(groups: Iterable[Sequence[Question]], reading: RowReading, asker: Asker) -> Iterator[Result]:
+def answer_groups(
+    groups: Iterable[Sequence[Question]], reading: RowReading, generator: PageGenerator
+) -> Iterator[Result]:
     """A result for each question. Those of a group share their pages, each of which is encoded once."""
     call = reading.call()
     waiting: deque[OpenQuestion] = deque()  # an entry for each reply that has been asked for
@@ -63,7 +65,7 @@ def answer_groups(groups: Iterable[Sequence[Question]], reading: RowReading, ask
                 waiting.extend(entries)
                 yield page, [entry.asked.example.text for entry in entries]
 
-    for reply in asker.replies(work()):
+    for reply in generator.replies(work()):
         entry = waiting.popleft()
         entry.replies.append(reply)
         if len(entry.replies) == len(entry.pages):

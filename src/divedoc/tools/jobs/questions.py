@@ -12,7 +12,7 @@ from ...base.errors import BadValue, InputError, shown
 from ...base.files import sha256
 from ...batches.call import Call
 from ...datasets.columns import Cells, ColumnMap, parse_column_map
-from ...datasets.question_rows import Asked, QuestionRows
+from ...datasets.question_rows import ParsedRow, QuestionReader
 from ...pages.documents import Document
 from ...processing import DIVEdocProcessor
 from ...sources.source_file import unwrap
@@ -45,12 +45,12 @@ class RowReading:
     ) -> None:
         self.processor, self.column_map = processor, parse_column_map(column_map)
         self.access = {"image_root": folder, "allowed_hosts": allowed_hosts}
-        self.rows = QuestionRows(processor, training=False, system=system, folder=folder)
+        self.rows = QuestionReader(processor, training=False, system=system, folder=folder)
 
     def call(self, **options: object) -> Call:
         return Call.of(self.processor, {**self.access, **options})
 
-    def read(self, row: TableRow, call: Call) -> Asked:
+    def read(self, row: TableRow, call: Call) -> ParsedRow:
         if row.error:
             raise BadValue(row.error)
         return self.rows.read(Cells(row.cells, self.column_map), call)
@@ -84,7 +84,7 @@ class Questions:
     @classmethod
     def read(cls, rows: Sequence[TableRow], reading: RowReading) -> Questions:
         ids, call = reading.ids(rows), reading.call()
-        form = replace(call.form, page_length=1)
+        prompt_format = replace(call.prompt_format, page_length=1)
         lines: dict[QuestionId, int] = {}
         groups: dict[object, list[int]] = {}
         refused = []
@@ -94,7 +94,7 @@ class Questions:
                     raise BadValue(f"has the same id as line {lines[question.id]}; give each question its own")
                 lines[question.id] = question.row.line
                 example = reading.read(question.row, call).example
-                example.text.rows(form, 1)
+                example.text.rows(prompt_format, 1)
                 groups.setdefault(tuple(map(_identity, example.sources)), []).append(index)
             except ROW_FAULTS as error:
                 refused.append(question.refused(error))

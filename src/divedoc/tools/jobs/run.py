@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ...base.limits import check_count
-from ...generation.answering import BATCH_SIZE, MAX_NEW_TOKENS, Asker
+from ...generation.answering import BATCH_SIZE, MAX_NEW_TOKENS, PageGenerator
 from ..tables.readers import Table
 from .answers import answer_groups
 from .checkpoints import Checkpoint
@@ -20,7 +20,7 @@ from .questions import Question, Questions, Result, RowReading
 
 
 @dataclass(frozen=True)
-class Answerer:
+class EvaluationWorker:
     """All that a worker needs. It pickles, and loads the model at first use."""
 
     checkpoint: Checkpoint
@@ -31,31 +31,35 @@ class Answerer:
     dtype: str | None = None
 
     @cached_property
-    def asker(self) -> Asker:
+    def generator(self) -> PageGenerator:
         model = self.checkpoint.load(self.device, self.dtype)
-        return Asker(self.checkpoint.processor, model, max_new_tokens=self.max_new_tokens, batch_size=self.batch_size)
+        return PageGenerator(
+            self.checkpoint.processor, model, max_new_tokens=self.max_new_tokens, batch_size=self.batch_size
+        )
 
     def __call__(self, groups: Iterable[Sequence[Question]]) -> Iterator[Result]:
-        return answer_groups(groups, self.reading, self.asker)
+        return answer_groups(groups, self.reading, self.generator)
 
 
-Spread = Callable[[Answerer, Iterator[list[Question]]], Iterable[Result]]
+Spread = Callable[[EvaluationWorker, Iterator[list[Question]]], Iterable[Result]]
 
 
-def evaluate_table(table: Table, answerer: Answerer, out: Path, spread: Spread = Answerer.__call__) -> list[str]:
+def evaluate_table(
+    table: Table, worker: EvaluationWorker, out: Path, spread: Spread = EvaluationWorker.__call__
+) -> list[str]:
     """Answer what `out` does not hold yet, and return the report."""
-    check_count("--max-new-tokens", answerer.max_new_tokens)
-    reading = answerer.reading
+    check_count("--max-new-tokens", worker.max_new_tokens)
+    reading = worker.reading
     run = {
-        "model": answerer.checkpoint.digest(),
+        "model": worker.checkpoint.digest(),
         "table": table.digest,
-        "max_new_tokens": answerer.max_new_tokens,
+        "max_new_tokens": worker.max_new_tokens,
         "reading of the table": [reading.column_map, reading.rows.system],
     }
     journal, questions = Journal(out, run), Questions.read(table.rows, reading)
     total, done = sum(map(len, questions.groups)), set(journal.answers)
     groups = questions.open_groups(done)
     first = list(islice(groups, 1))  # With nothing left to do, the model is not even loaded.
-    results = spread(answerer, chain(first, groups)) if first else ()
+    results = spread(worker, chain(first, groups)) if first else ()
     journal.record(tqdm(results, "answering", total, unit=" questions", initial=len(done)))
     return journal.finish(questions)
