@@ -7,18 +7,19 @@ import pytest
 from helpers import ROOT
 
 PACKAGE = ROOT / "src/divedoc"
-FRONTS = {"processing", "image_processing", "embedded"}
 ARROWS = {
-    "cli": {"release", "evaluation"},
-    "release": {"fronts"},
-    "evaluation": {"fronts"},
-    "fronts": {"tasks"},
-    "tasks": {"batches", "model"},
-    "batches": {"pixels", "hub"},
-    "pixels": {"pages"},
-    "hub": {"tokens"},
+    "tools": {"fronts"},
+    "fronts": {"datasets"},
+    "datasets": {"generation"},
+    "generation": {"regions"},
+    "regions": {"tagging", "hub"},
+    "tagging": {"batches"},
+    "batches": {"pixels", "tokens"},
+    "pixels": {"pages", "model"},
+    "pages": {"sources"},
     "model": {"tokens"},
-    "pages": {"base"},
+    "hub": {"tokens"},
+    "sources": {"base"},
     "tokens": {"base"},
     "base": set(),
 }
@@ -26,7 +27,7 @@ SOURCES = [path for path in PACKAGE.rglob("*.py") if not path.name.startswith("_
 
 
 def folder(parts):
-    return parts[0] if len(parts) > 1 else "fronts" if parts[0] in FRONTS else "base"
+    return parts[0] if len(parts) > 1 else "fronts"
 
 
 def below(name):

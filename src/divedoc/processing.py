@@ -19,14 +19,14 @@ from transformers.utils import ModelOutput
 from typing_extensions import Unpack
 
 from .base.errors import naming
-from .base.options import CallOptions, ungroup
+from .base.options import CallOptions, take, ungroup
 from .base.settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Size
 from .base.tensors import Numbers, listed
 from .base.threads import fork_safe
-from .batches.batch import make_batch
+from .batches.batch import LABELS, batch_rows, labels_if_answered, make_batch, token_tensors
 from .batches.call import Call, access_of
 from .batches.chat import Chat, choose_template, take_variables
-from .batches.messages import Message, is_message
+from .batches.messages import ChatMessage, is_message
 from .batches.plain_call import question_examples
 from .datasets.collator import Collator
 from .datasets.content import ContentKind
@@ -45,14 +45,15 @@ from .hub.save import IDENTITY, check_not_subclass, processor_files, save_and_pu
 from .image_processing import DIVEdocImageProcessor
 from .model.check import ModelOrConfig, check_model
 from .pages.documents import Document, Images, PageNumbers, PageSource, flatten, open_document
-from .pixels.plan import Plan, region_plan
+from .pixels.plan import Plan
 from .regions.codec import CodecPath
 from .regions.drawing import draw_regions
-from .regions.loc_tokens import Region, decode_regions, regions_text
+from .regions.frames import region_plan
+from .regions.loc_tokens import Region, decode_regions
 from .regions.masks import Mask, draw_masks
-from .regions.parsing import Regions, boxed_regions, read_regions
+from .regions.parsing import Regions, boxed_regions, encode_regions
 from .tagging.entities import Entity, decode_entities, segmentation_tags
-from .tagging.word_batches import WordLists, word_examples
+from .tagging.word_batches import WordLists, make_word_batch, word_examples
 from .tagging.words import Boxes, LabelNames, Tagger, Tags
 from .tokens.conversation import CHAT_TEMPLATE, Templates
 from .tokens.expansion import expand_image_tokens
@@ -123,8 +124,8 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         options = ungroup({"suffix": suffix, **kwargs})
         suffix, add_special_tokens = options.pop("suffix"), options.pop("add_special_tokens", None) in (None, True)
         call = Call.of(self, options)
-        examples = question_examples(images, text, suffix, add_special_tokens)
-        return make_batch(examples, call, labels=None if suffix is None else True)
+        rows = batch_rows(question_examples(images, text, suffix, add_special_tokens), call)
+        return make_batch(rows, call, labels_if_answered(rows) if suffix is None else LABELS)
 
     def answer(
         self,
@@ -161,7 +162,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
 
     def apply_chat_template(
         self,
-        conversation: Sequence[Message] | Sequence[Sequence[Message]],
+        conversation: Sequence[ChatMessage] | Sequence[Sequence[ChatMessage]],
         chat_template: str | None = None,
         *,
         tokenize: bool = False,
@@ -187,14 +188,12 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         if not tokenize:
             texts = chat.texts(chats, images)
             return texts if batched else texts[0]
-        batch = make_batch(
-            chat.examples(chats, images, call.access),
-            call,
-            labels=False if add_generation_prompt else None,  # `generate` takes no labels.
-            extras={"assistant_masks": 0} if return_assistant_tokens_mask else {},
-            pixels=return_dict,
-        )
-        return batch if return_dict else batch["input_ids"]
+        rows = batch_rows(chat.examples(chats, images, call.access), call)
+        if not return_dict:
+            return token_tensors(rows, call, {})["input_ids"]
+        labels = {} if add_generation_prompt else labels_if_answered(rows)  # `generate` takes no labels.
+        masks = {"assistant_masks": 0} if return_assistant_tokens_mask else {}
+        return make_batch(rows, call, {**labels, **masks})
 
     def collator(
         self,
@@ -203,8 +202,8 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         max_pages: int | None = None,
         **options: Any,
     ) -> Collator:
-        """A picklable function from a list of dataset rows to a batch. `Collator` lists the further options."""
-        return Collator(self, image_root, max_length, max_pages, **options)
+        """A picklable function from a list of dataset rows to a batch. docs/training.md lists the further options."""
+        return Collator(self, image_root=image_root, max_length=max_length, max_pages=max_pages, **options)
 
     def expand_image_tokens(self, input_ids: Numbers, labels: Numbers | None = None) -> tuple[Numbers, Numbers | None]:
         """Widen each image token to a page's worth, with -100 as their labels. Takes one row or a batch."""
@@ -254,8 +253,9 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         [[Entity(label='SUM', text='9.50', start=1, end=2, box=None)]]
         """
         call = Call.of(self, kwargs)
-        tagger = Tagger.parse(label2id, label_all_tokens=label_all_tokens, separator=separator, stride=stride)
-        return make_batch(word_examples(words, tags, boxes, text, images, tagger, call.options.max_length), call)
+        tagger = Tagger.parse(label2id, label_all_tokens, separator, stride)
+        examples = word_examples(words, tags, boxes, text, images, tagger, call.options.max_length)
+        return make_word_batch([example.text for example in examples], batch_rows(examples, call), call)
 
     def encode_regions(self, regions: Regions, page_size: Size, codec: CodecPath = None) -> str:
         """Boxes and masks on the upright page, as loc and seg tokens. `codec` is a path, by default the pinned one's.
@@ -263,9 +263,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         >>> processor.encode_regions([{"box": (100, 50, 400, 100), "label": "total"}], page_size=(1000, 500))
         '<loc0102><loc0102><loc0205><loc0409> total'
         """
-        plan = self._region_plan(page_size)
-        with naming("the list of regions"):
-            return regions_text(read_regions(regions, plan, codec), plan.to_canvas)
+        return encode_regions(regions, self._region_plan(page_size), codec)
 
     def decode_regions(self, text: str, page_size: Size) -> list[Region]:
         """The well-formed regions in an answer, with boxes in pixels of the upright page."""
@@ -304,14 +302,10 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> DIVEdocProcessor:
         """Load from a folder or a Hub repo. Besides the Hub's options, any setting can be given to override it."""
-
-        def take(*names: str) -> dict[str, Any]:
-            return {name: value for name in names if (value := kwargs.pop(name, None)) is not None}
-
-        repo = Repo(pretrained_model_name_or_path, **take(*HUB_OPTIONS))
-        image_settings, preferences = take(*SETTING_NAMES, "image_seq_length"), take(*PREFERENCES)
-        parts = take("image_processor", "tokenizer", "chat_template", "region_frame")
-        access = take("image_root", "allowed_hosts")
+        repo = Repo(pretrained_model_name_or_path, **take(kwargs, *HUB_OPTIONS))
+        image_settings, preferences = take(kwargs, *SETTING_NAMES, "image_seq_length"), take(kwargs, *PREFERENCES)
+        parts = take(kwargs, "image_processor", "tokenizer", "chat_template", "region_frame")
+        access = take(kwargs, "image_root", "allowed_hosts")
         # `pipeline` passes the model's options on too.
         if (unknown := kwargs.keys() - IGNORED_KWARGS) and "_from_pipeline" not in kwargs:
             raise TypeError(f"from_pretrained got unknown options: {', '.join(sorted(unknown))}")

@@ -76,7 +76,7 @@ def test_every_word_of_a_long_document_is_scored_once(p, arguments):
     rows = [
         {"image": A, "words": [f"w{k}" for k in range(len(row))], "tags": row, "id": n} for n, row in enumerate(tags)
     ]
-    with pytest.raises(ValueError, match=r"dataset\.map\(collator\.windows"):
+    with pytest.raises(ValueError, match="does not support stride"):
         p.collator(label2id=names, max_length=32, stride=8)
     collate = p.collator(label2id=names, max_length=32)
     windows = datasets.Dataset.from_list(rows).map(collate.windows, batched=True, fn_kwargs={"stride": 8})

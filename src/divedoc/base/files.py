@@ -52,7 +52,7 @@ def write_files(
     """Write every file as a draft, and only then rename them into place, in order. Other files stay.
 
     So a full disk changes nothing, writers of the same files do not collide, and a link into the Hub's cache is not
-    written through. While the renames go on, the last file holds `in_progress_marker`, by which readers know a cut-off write.
+    written through. During the renames the last file holds `in_progress_marker`, so that an interrupted write shows.
     """
     make_folder(folder)
     drafts = []

@@ -79,6 +79,11 @@ class Options:
     image: Mapping[str, Any]
 
 
+def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove these options, and return those of them that are set."""
+    return {name: value for name in names if (value := options.pop(name, None)) is not None}
+
+
 def ungroup(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Merge options given as `text_kwargs={...}` and the like with those given directly."""
     flat = {name: value for name, value in kwargs.items() if name not in GROUPS}

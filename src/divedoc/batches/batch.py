@@ -1,88 +1,47 @@
-"""The one way from examples to tensors: open the pages, build the rows, and stack both."""
+"""The one way from examples to tensors: `batch_rows` opens pages and tokenises text, and `make_batch` stacks both."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import numpy as np
-from PIL import Image
 from transformers import BatchFeature
 
-from ..base.errors import BadValue, each_row, naming
+from ..base.errors import each_row
 from ..base.tensors import Numbers
-from ..pages.documents import Page, PageSource, open_document, open_rows
-from ..tagging.word_batches import word_batch
-from ..tagging.words import WORD_COLUMNS, TaggedWords
-from ..tokens.segments import IGNORED, FillValues, as_kind, ends_with_answer, to_batch
+from ..pages.documents import Page, open_rows
+from ..tokens.segments import IGNORED, FillValues, Row, ends_with_answer, to_batch
 from .call import Call
 from .example import Example
 
-Transform = Callable[[Image.Image], PageSource]
+LABELS: FillValues = {"labels": IGNORED}
 
 
-def make_batch(
-    examples: Sequence[Example],
-    call: Call,
-    *,
-    labels: bool | None = None,
-    extras: FillValues | None = None,
-    max_pages: int | None = None,
-    transform: Transform | None = None,
-    pixels: bool = True,
-) -> BatchFeature:
-    """The model's inputs. By default there are labels where a row has something to learn.
+@dataclass(frozen=True)
+class BatchRow:
+    example_index: int
+    tokens: Row
+    pages: Sequence[Page | None]  # not decoded yet; None is a blank page
 
-    With `max_pages`, blank pages fill each row up to that many.
-    """
+
+def batch_rows(examples: Sequence[Example], call: Call) -> list[BatchRow]:
     pages = open_rows([example.sources for example in examples], call.settings, call.access)
-    if max_pages:
-        each_row(partial(_check_fits, max_pages), pages)
-    windows = each_row(lambda example, pages: example.text.rows(call.prompt_format, len(pages)), examples, pages)
-    rows = [row for window in windows for row in window]
-    owners = [index for index, window in enumerate(windows) for _ in window]
-    tagged = [example.text for example in examples if isinstance(example.text, TaggedWords)]
-
-    if labels is None:
-        labels = any(map(ends_with_answer, rows)) or any(text.tags is not None for text in tagged)
-    blanks: FillValues = {
-        **({"labels": IGNORED} if labels else {}),
-        **(WORD_COLUMNS if tagged else {}),
-        **(extras or {}),
-    }
-    data = to_batch(rows, call.prompt_format.vocabulary, call.options, blanks)
-    if transform:  # It runs here, in order and on the caller's thread, so that a seeded augmentation repeats.
-        pages = [[_transformed(page, transform, call) for page in row] for row in pages]
-    if pixels:
-        data |= _page_tensors([pages[owner] for owner in owners], call, max_pages or 0)
-
-    if not tagged:
-        return BatchFeature(data)
-    if tagged[0].tagger.stride is not None:
-        data["overflow_to_sample_mapping"] = as_kind(np.array(owners), call.options)
-    return word_batch(data, [text.words for text in tagged], owners)
+    tokens = each_row(lambda example, own: example.text.rows(call.prompt_format, len(own)), examples, pages)
+    return [BatchRow(index, row, pages[index]) for index, rows in enumerate(tokens) for row in rows]
 
 
-def _check_fits(max_pages: int, pages: Sequence[Page]) -> None:
-    if len(pages) > max_pages:
-        raise BadValue(f"has {len(pages)} pages, over max_pages={max_pages}; raise it, or split the row")
+def labels_if_answered(rows: Sequence[BatchRow]) -> FillValues:
+    return LABELS if any(ends_with_answer(row.tokens) for row in rows) else {}
 
 
-def _transformed(page: Page, transform: Transform, call: Call) -> Page:
-    result = transform(page.decode().to_image())
-    with naming(f"{page.name}, once transformed"):
-        pages = open_document(result, call.settings, call.access).pages()
-        if len(pages) != 1:
-            raise BadValue(f"is {len(pages)} pages; have the hook return one image or array")
-    return replace(pages[0], name=page.name)
+def token_tensors(rows: Sequence[BatchRow], call: Call, columns: FillValues) -> dict[str, Numbers]:
+    """The ids, token types and attention mask, and any further `columns`, such as LABELS."""
+    return to_batch([row.tokens for row in rows], call.prompt_format.vocabulary, call.options, columns)
 
 
-def _page_tensors(rows: Sequence[Sequence[Page]], call: Call, slots: int) -> dict[str, Numbers]:
-    data = {}
-    if slots:
-        data["page_mask"] = as_kind(np.arange(slots) < np.array([[len(row)] for row in rows]), call.options)
-    pages = [page for row in rows for page in (*row, *[None] * (slots - len(row)))]
-    if pages:
+def make_batch(rows: Sequence[BatchRow], call: Call, columns: FillValues) -> BatchFeature:
+    """The token tensors, and `pixel_values` where there are pages."""
+    data = token_tensors(rows, call, columns)
+    if pages := [page for row in rows for page in row.pages]:
         data["pixel_values"] = call.image_processor.pixel_values(pages, call.settings, call.options)
-    return data
+    return BatchFeature(data)

@@ -24,6 +24,7 @@ class Call:
     settings: Settings
     options: Options
     access: Access
+    region_frame: str
 
     @classmethod
     def of(cls, processor: ProcessorMixin, given: Mapping[str, object]) -> Call:
@@ -35,6 +36,7 @@ class Call:
             processor.image_processor.settings(**options.image),
             options,
             access_of(processor, options.image_root, options.allowed_hosts),
+            processor.region_frame,
         )
 
 

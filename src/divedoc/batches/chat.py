@@ -17,7 +17,7 @@ from ..tokens.conversation import Conversation, Templates, is_builtin_template, 
 from ..tokens.marks import MarkedText
 from ..tokens.vocabulary import Vocabulary
 from .example import Example
-from .messages import Message, MessagePages, page_sources, parse_content, parse_messages
+from .messages import ChatMessage, MessagePages, page_sources, parse_content, parse_messages
 from .pairing import pair
 
 
@@ -59,26 +59,26 @@ class Chat:
                 "rendered text holds no images; pass them to the call that encodes it, or use tokenize=True"
             )
 
-        def render(messages: Sequence[Message]) -> str:
+        def render(messages: Sequence[ChatMessage]) -> str:
             text, pages = self._read(messages)
             return text.text if isinstance(text, MarkedText) else text.render(Vocabulary(self.tokenizer), len(pages))
 
         return each_row(render, chats)
 
     def examples(self, chats: Sequence[object], images: Images, access: Access) -> list[Example]:
-        def example(messages: Sequence[Message], beside: Sequence[PageSource]) -> Example:
+        def example(messages: Sequence[ChatMessage], beside: Sequence[PageSource]) -> Example:
             text, pages = self._read(messages)
             return Example(page_sources(pages, beside, access), text)
 
         return each_row(example, chats, pair([images] if len(chats) == 1 else images, [""] * len(chats)))
 
-    def _read(self, messages: Sequence[Message]) -> tuple[Conversation | MarkedText, MessagePages]:
+    def _read(self, messages: Sequence[ChatMessage]) -> tuple[Conversation | MarkedText, MessagePages]:
         if not is_builtin_template(self.template):
             return self._read_custom(messages)
-        turns, pages = parse_messages(messages)
-        return Conversation(turns, self.continue_final_message), pages
+        parsed, pages = parse_messages(messages)
+        return Conversation(parsed, self.continue_final_message), pages
 
-    def _read_custom(self, messages: Sequence[Message]) -> tuple[MarkedText, MessagePages]:
+    def _read_custom(self, messages: Sequence[ChatMessage]) -> tuple[MarkedText, MessagePages]:
         """A custom template decides for itself which roles it takes."""
         pages: MessagePages = []
         for index, message in enumerate(messages):

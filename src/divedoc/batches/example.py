@@ -1,24 +1,28 @@
-"""The one form that every entry's input takes before it is batched."""
+"""The one form that every entry point's input takes before it is batched."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
-from ..datasets.content import ContentKind
 from ..pages.documents import PageSource
-from ..tagging.words import TaggedWords
-from ..tokens.conversation import Conversation
-from ..tokens.marks import MarkedText
+from ..tokens.segments import PromptFormat, Row
 
-Text = MarkedText | Conversation | TaggedWords  # Each has `rows(form, pages)`. Only words give more than one row.
+
+class Text(Protocol):
+    """A question, a conversation or tagged words."""
+
+    def rows(self, prompt_format: PromptFormat, pages: int) -> list[Row]:
+        """Its tokens, after those of so many pages. Only words that are split into windows give more than one row."""
+
+
+TextKind = TypeVar("TextKind", bound=Text, covariant=True)
 
 
 @dataclass(frozen=True)
-class Example:
+class Example(Generic[TextKind]):
     """Pages that are not opened yet, and text that is not tokenised yet."""
 
     sources: Sequence[PageSource]
-    text: Text
-    content: Sequence[tuple[ContentKind, Path]] = ()  # the files behind the text's placeholders
+    text: TextKind

@@ -1,9 +1,8 @@
-"""Read chat messages: their turns, and the sources of their pages."""
+"""Read chat messages: their texts, and the sources of their pages."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ..base.errors import BadType, BadValue, counted, shown
@@ -11,13 +10,13 @@ from ..base.limits import check_row_characters
 from ..base.tensors import listed
 from ..pages.documents import PageSource
 from ..sources.access import Access
-from ..tokens.conversation import Turn
+from ..tokens.conversation import ASSISTANT, USER, Message
 
-ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant", "system": "system"}
+ROLES = {"user": USER, "human": USER, "assistant": ASSISTANT, "gpt": ASSISTANT, "system": "system"}
 LOSS_KEYS = ("loss", "loss_scale", "weight", "train")  # of ms-swift, OpenAI and Axolotl
 SOURCE_KEYS = ("image", "url", "path", "image_url", "base64")
 
-Message = Mapping[str, Any] | Sequence[Any]
+ChatMessage = Mapping[str, Any] | Sequence[Any]  # as callers write one
 MessagePages = list[PageSource | None]  # None where a message holds only a placeholder
 
 
@@ -50,28 +49,24 @@ def role_of(message: Mapping[str, Any]) -> str | None:
     return ROLES.get(message["role"].lower()) if isinstance(message["role"], str) else None
 
 
-def parse_messages(given: object) -> tuple[list[Turn], MessagePages]:
-    messages = as_messages(given)
-    if not messages:
-        raise BadValue("has no messages; start it with the user's question")
+def parse_messages(given: object) -> tuple[list[Message], MessagePages]:
+    messages: list[Message] = []
     sources: MessagePages = []
-    turns: list[Turn] = []
-    for index, message in enumerate(messages):
-        _check_speaker(message, index)
+    for index, message in enumerate(as_messages(given)):
+        role = ASSISTANT if index % 2 else USER
+        _check_speaker(message, role, index)
         text, pages = parse_content(message.get("content"), index)
         if pages and index:
             raise late_page(index)
         sources += pages
-        if index % 2:
-            turns[-1] = replace(turns[-1], answer=text, learned=_is_learned(message, index))
-        else:
-            turns.append(Turn(text))
-    check_row_characters(sum(len(turn.question) + len(turn.answer or "") for turn in turns))
-    return turns, sources
+        messages.append(Message(role, text, is_learned=role == USER or _is_learned(message, index)))
+    if not messages:
+        raise BadValue("has no messages; start it with the user's question")
+    check_row_characters(sum(len(message.text) for message in messages))
+    return messages, sources
 
 
-def _check_speaker(message: Mapping[str, Any], index: int) -> None:
-    expected = ("user", "assistant")[index % 2]
+def _check_speaker(message: Mapping[str, Any], expected: str, index: int) -> None:
     if listed(message.get("tool_calls")):
         raise BadValue(f"has tool calls in message {index}, which DIVE-Doc cannot make; remove them")
     if role_of(message) == "system":

@@ -17,7 +17,7 @@ from ..base.limits import check_count
 from ..batches.messages import late_page
 from ..pixels.values import stack
 from ..sources.source_file import is_url, source_name
-from ..tokens.conversation import Placeholder, Turn
+from ..tokens.conversation import ASSISTANT, Message, Placeholder
 
 IMAGE_TAGS = ("<img>", "</img>")
 
@@ -49,25 +49,25 @@ class TaggedFile:
     text_after: str
 
 
-def read_tags(turns: Sequence[Turn], kinds: Sequence[ContentKind]) -> tuple[list[Turn], list[TaggedFile]]:
-    """The turns without their tags, and the files that those named. Further content leaves a placeholder."""
+def read_tags(messages: Sequence[Message], kinds: Sequence[ContentKind]) -> tuple[list[Message], list[TaggedFile]]:
+    """The messages without their tags, and the files that those named. Further content leaves a placeholder."""
     result, files = [], []
-    for index, turn in enumerate(turns):
-        if _split_at_tags(turn.answer or "", kinds)[1]:
-            raise BadValue(f"has a tagged file in an answer (message {2 * index + 1}); move it to a question")
+    for index, message in enumerate(messages):
         lead: list[str | Placeholder] = []
-        text, tagged = _split_at_tags(turn.question, kinds)
+        text, tagged = _split_at_tags(message.text, kinds)
+        if tagged and message.role == ASSISTANT:
+            raise BadValue(f"has a tagged file in an answer (message {index}); move it to a question")
         for file in tagged:
             if file.kind is not None:
                 lead += [text, Placeholder(file.kind.token, file.kind.length, file.kind.mask_name)]
                 text = file.text_after
             elif index:
-                raise late_page(2 * index)
+                raise late_page(index)
             elif not text or text.endswith("\n"):  # A page on a line of its own takes that line with it.
                 text += re.sub(r"\A\r?\n", "", file.text_after)
             else:
                 text += file.text_after
-        result.append(replace(turn, question=text, lead=lead))
+        result.append(replace(message, text=text, lead=lead))
         files += tagged
     return result, files
 

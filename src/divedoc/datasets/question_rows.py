@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from transformers import ProcessorMixin
-
 from ..base.errors import BadValue, counted
 from ..batches.call import Call
 from ..batches.example import Example
 from ..batches.messages import page_sources, parse_content, parse_messages
 from ..pages.documents import PageSource, open_document
+from ..regions.frames import region_plan
+from ..regions.parsing import encode_regions
 from ..sources.access import Access
 from ..sources.source_file import is_url, unwrap
-from ..tokens.conversation import Conversation
+from ..tokens.conversation import ASSISTANT, Conversation, Message
 from ..tokens.vocabulary import IMAGE_TOKEN
 from .columns import Cells
 from .content import ContentKind, read_tags
@@ -30,15 +30,14 @@ ANSWER_CHOICES = ("first", "random")
 
 
 class ParsedRow(NamedTuple):
-    example: Example
+    example: Example[Conversation]  # with one right answer to each question that has any
     right_answers: list[str]  # to its last question
+    content: Sequence[tuple[ContentKind, Path]]  # the files behind its placeholders
 
 
 @dataclass(frozen=True)
 class QuestionReader:
-    processor: ProcessorMixin
-    training: bool = True
-    kinds: Sequence[ContentKind] = ()
+    content: Sequence[ContentKind] = ()
     answer_choice: str = "first"
     system: str | None = None
     text_only: bool = False
@@ -53,16 +52,16 @@ class QuestionReader:
             raise ValueError(f"system must be None, 'prefix' or 'drop', not {self.system!r}")
 
     def read(self, cells: Cells, call: Call) -> ParsedRow:
-        messages = row_messages(cells, self.system)
-        turns, in_messages = parse_messages([self._with_one_answer(message) for message in messages])
+        stored = row_messages(cells, self.system)
+        messages, in_messages = parse_messages([self._with_one_answer(message) for message in stored])
         in_messages = [confined(source, call.access) for source in in_messages]
         beside = self._column_pages(cells, call)
         if beside and not in_messages:
-            turns[0] = replace(turns[0], question=_without_marks(turns[0].question, len(beside)))
+            messages[0] = replace(messages[0], text=_without_marks(messages[0].text, len(beside)))
         sources = page_sources(in_messages, beside, call.access)
         content = []
         if call.access.root is not None:  # Without one, tags are text.
-            turns, files = read_tags(turns, self.kinds)
+            messages, files = read_tags(messages, self.content)
             sources += [call.access.path(file.path) for file in files if file.kind is None]
             content = [(file.kind, call.access.path(file.path)) for file in files if file.kind is not None]
         if not (sources or content or self.text_only):
@@ -72,20 +71,13 @@ class QuestionReader:
             )
         sources = chosen_pages(cells, sources, call)
 
-        right_answers = [] if turns[-1].answer is None else _spellings(messages[-1]["content"], len(messages) - 1)
+        right_answers = _spellings(stored[-1]["content"], len(stored) - 1) if messages[-1].role == ASSISTANT else []
         if cells["regions"] is not None:
             if right_answers:
                 raise BadValue("has both an answer and regions; keep one, as with column_map={'regions': None}")
             right_answers = [self._regions_text(cells, sources, call)]
-            turns[-1] = replace(turns[-1], answer=right_answers[0])
-        if not self.training:
-            turns[-1] = replace(turns[-1], answer=None)
-        elif not any(turn.answer is not None and turn.learned for turn in turns):
-            raise BadValue(
-                f"has no answer to learn in its columns {cells.columns}; add one, name its column in column_map, "
-                "or make the collator with mode='predict'"
-            )
-        return ParsedRow(Example(sources, Conversation(turns), content), right_answers)
+            messages.append(Message(ASSISTANT, right_answers[0]))
+        return ParsedRow(Example(sources, Conversation(messages)), right_answers, content)
 
     def _with_one_answer(self, message: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(answer := message.get("content"), OneOf):
@@ -112,7 +104,8 @@ class QuestionReader:
         regions = cells.structured("regions")
         if isinstance(regions, Mapping):  # `datasets` stores a sequence of dicts as a dict of lists.
             regions = [dict(zip(regions, values, strict=True)) for values in zip(*regions.values(), strict=True)]
-        return self.processor.encode_regions(regions, documents[0].page_size(0), self.codec)
+        plan = region_plan(documents[0].page_size(0), call.region_frame, call.image_processor.settings())
+        return encode_regions(regions, plan, self.codec)
 
 
 def confined(source: Any, access: Access) -> Any:

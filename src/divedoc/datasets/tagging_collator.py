@@ -1,26 +1,30 @@
-"""Dataset rows of tagged words as examples, and long ones as rows for each window."""
+"""The collator of rows with tagged words. It also splits a long document into a row for each window."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ..base.errors import BadValue
+from ..batches.batch import batch_rows
 from ..batches.call import Call
 from ..batches.example import Example
 from ..pages.documents import PageSource, open_document
+from ..tagging.word_batches import WordBatch, make_word_batch
 from ..tagging.words import TaggedWords, Tagger, Words
 from ..tokens.segments import IGNORED
 from .columns import Cells
 from .page_choice import chosen_pages
+from .page_options import PageOptions
 from .question_rows import confined
 from .shapes import SHAPES
 
 
 @dataclass(frozen=True)
-class WordRows:
+class TaggingCollator:
     training: bool
+    pages: PageOptions
     tagger: Tagger
 
     def takes(self, cells: Cells) -> bool:
@@ -30,10 +34,16 @@ class WordRows:
         )
         return cells["words"] is not None and (cells["tags"] is not None or not asks)
 
-    def read(self, cells: Cells, call: Call) -> Example:
+    def read(self, cells: Cells, call: Call) -> Example[TaggedWords]:
         if self.training and cells["tags"] is None:
             raise BadValue("has no tags to learn; add them, or make the collator with mode='predict'")
         return Example(self._sources(cells, call), self._text(cells, call))
+
+    def batch(self, examples: Sequence[Example[TaggedWords]], call: Call) -> WordBatch:
+        rows = self.pages.apply(batch_rows(examples, call), call)
+        batch = make_word_batch([example.text for example in examples], rows, call)
+        self.pages.add_tensors(batch, rows, call)
+        return batch
 
     def windows(self, cells: Cells, call: Call, stride: int) -> Iterator[dict[str, object]]:
         """For each window, the columns that differ from the row's. An overlap is scored half in each of its windows."""

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, ProcessorMixin, StoppingCriteriaList
 
 from ..base.errors import InputError, each_row, naming
 from ..base.limits import check_count
-from ..batches.batch import make_batch
+from ..batches.batch import batch_rows, token_tensors
 from ..batches.call import Call
 from ..batches.example import Example, Text
 from ..pages.documents import Document, PageSource, open_document
@@ -134,7 +134,9 @@ class PageGenerator:
 
     @torch.no_grad()
     def _generate(self, prompts: Sequence[Prompt]) -> list[Reply]:
-        inputs = make_batch([prompt.example for prompt in prompts], self.call, labels=False, pixels=False)
+        inputs: dict[str, Any] = token_tensors(
+            batch_rows([prompt.example for prompt in prompts], self.call), self.call, {}
+        )
         pages = torch.cat([prompt.page for prompt in prompts if isinstance(prompt.page, torch.Tensor)])
         inputs["page_features" if self._encodes_once else "pixel_values"] = pages
         options: dict[str, Any] = dict(self.options)

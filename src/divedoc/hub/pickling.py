@@ -39,7 +39,7 @@ def restore(sources: dict[str, bytes], package: str, module: str, name: str) -> 
     """A blank instance of a class, from the package as it is loaded here, or else from these sources."""
     if f"{package}.{module}" not in sys.modules:
         files = ModuleType("files")
-        exec(sources["files_divedoc.py"], vars(files))
+        exec(sources["base_files_divedoc.py"], vars(files))
         create_dynamic_module(REMOTE_CODE)
         folder = Path(HF_MODULES_CACHE, "divedoc", files.sha256(repr((package, sources)).encode())[:32])
         # A file that is there is left alone: a new date on it would void the kernels' cache.

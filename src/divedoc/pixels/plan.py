@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from ..base.boxes import parse_page_size
-from ..base.errors import BadValue, naming, shown
+from ..base.errors import BadValue
 from ..base.settings import Settings, Size
 
 ACROSS, DOWN = 0, 1
@@ -96,19 +95,6 @@ def plan_page(page: Size, settings: Settings, placement: tuple[float, float] | N
         else (spare_x // 2, spare_y // 2)
     )
     return Plan(page, rotate, tuple(steps), size, corner, canvas)
-
-
-def region_plan(page_size: Size, frame: str, settings: Settings) -> Plan:
-    """The plan whose canvas is the frame of loc tokens: the page itself, or what the model sees."""
-    width, height = page = parse_page_size(page_size)
-    if frame == "page":
-        return Plan(page, rotate=False, steps=(), size=page, corner=(0, 0), canvas=page)
-    if frame != "canvas":
-        raise ValueError(f"region_frame must be 'page' or 'canvas', not {shown(frame)}")
-    if settings.random_padding:
-        raise ValueError("with random_padding a page has no fixed place on the canvas; use region_frame='page'")
-    with naming(f"a page of {width:g}x{height:g}"):
-        return plan_page(page, settings)
 
 
 def _scale_shortest_edge(size: Size, edge: int) -> Size:

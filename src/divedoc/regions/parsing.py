@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..base.boxes import Box, check_in_pixels, parse_box
-from ..base.errors import BadType, BadValue, shown
+from ..base.errors import BadType, BadValue, naming, shown
 from ..base.settings import Size
 from ..base.tensors import listed
 from ..pixels.plan import Plan
 from ..tagging.entities import Entity
 from .codec import CodecPath, load_codec
-from .loc_tokens import REGION_TOKEN, SEG_CODES, SEG_VALUES, Region
+from .loc_tokens import REGION_TOKEN, SEG_CODES, SEG_VALUES, Region, regions_text
 from .masks import CHUNK, mask_patch
 
 KEYS = ("box", "label", "seg", "mask")
@@ -23,7 +23,12 @@ KEYS = ("box", "label", "seg", "mask")
 Regions = Iterable[Region | Entity | Mapping[str, Any]]
 
 
-def read_regions(regions: Regions, plan: Plan, codec: CodecPath) -> list[Region]:
+def encode_regions(regions: Regions, plan: Plan, codec: CodecPath) -> str:
+    with naming("the list of regions"):
+        return regions_text(_read_regions(regions, plan, codec), plan.to_canvas)
+
+
+def _read_regions(regions: Regions, plan: Plan, codec: CodecPath) -> list[Region]:
     """Each mask becomes seg codes. Only a few are held at a time, so a generator of them may be of any length."""
     result: list[Region] = []
     patches: dict[int, np.ndarray] = {}

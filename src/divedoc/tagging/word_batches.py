@@ -9,12 +9,15 @@ import numpy as np
 from transformers import BatchFeature
 
 from ..base.errors import BadValue, counted, each_row
-from ..base.tensors import Numbers, as_array, listed
+from ..base.tensors import as_array, listed
+from ..batches.batch import LABELS, BatchRow, make_batch
+from ..batches.call import Call
 from ..batches.example import Example
 from ..batches.pairing import pair
 from ..pages.documents import Images, PageSource
 from ..tokens.marks import Texts, as_texts
-from .words import Boxes, TaggedWords, Tagger, Tags, Words
+from ..tokens.segments import as_kind
+from .words import WORD_COLUMNS, Boxes, TaggedWords, Tagger, Tags, Words
 
 WordLists = str | Collection[str] | Collection[Collection[str]]  # a text, a document's words, or several documents
 
@@ -33,11 +36,15 @@ class WordBatch(BatchFeature):
         self.__dict__.update(state)
 
 
-def word_batch(data: Mapping[str, Numbers], documents: Sequence[Words], row_documents: Sequence[int]) -> WordBatch:
-    batch = WordBatch(dict(data))
-    batch.documents, batch.row_documents = documents, row_documents
-    positions = [np.flatnonzero(as_array(mask)) for mask in data["label_mask"]]
-    batch.row_words = [(at, as_array(words)[at]) for at, words in zip(positions, data["word_ids"], strict=True)]
+def make_word_batch(texts: Sequence[TaggedWords], rows: Sequence[BatchRow], call: Call) -> WordBatch:
+    labels = LABELS if any(text.tags is not None for text in texts) else {}
+    batch = WordBatch(make_batch(rows, call, {**labels, **WORD_COLUMNS}).data)
+    batch.documents = [text.words for text in texts]
+    batch.row_documents = [row.example_index for row in rows]
+    positions = [np.flatnonzero(as_array(mask)) for mask in batch["label_mask"]]
+    batch.row_words = [(at, as_array(words)[at]) for at, words in zip(positions, batch["word_ids"], strict=True)]
+    if texts[0].tagger.stride is not None:
+        batch["overflow_to_sample_mapping"] = as_kind(np.array(batch.row_documents), call.options)
     return batch
 
 

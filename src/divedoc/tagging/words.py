@@ -110,7 +110,11 @@ class Tagger:
 
     @classmethod
     def parse(
-        cls, label2id: LabelNames | None, *, label_all_tokens: bool, separator: str, stride: int | None
+        cls,
+        label2id: LabelNames | None = None,
+        label_all_tokens: bool = False,
+        separator: str = " ",
+        stride: int | None = None,
     ) -> Tagger:
         if stride is not None:
             check_count("stride", stride, least=0)

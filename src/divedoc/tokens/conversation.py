@@ -1,4 +1,4 @@
-"""Turns of question and answer, as a row or as rendered text."""
+"""Questions and answers in turn, as a row or as rendered text."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ CHAT_TEMPLATE = """\
 {%- endfor -%}
 """
 
+USER, ASSISTANT = "user", "assistant"
+
 Templates = str | Mapping[str, str] | None
 
 
@@ -53,40 +55,44 @@ class Placeholder:
 
 
 @dataclass(frozen=True)
-class Turn:
-    question: str
-    answer: str | None = None
-    lead: Sequence[str | Placeholder] = ()  # what stands before the question
-    learned: bool = True
+class Message:
+    role: str  # USER or ASSISTANT
+    text: str
+    lead: Sequence[str | Placeholder] = ()  # what stands before a question
+    is_learned: bool = True  # if it is an answer
 
 
 @dataclass(frozen=True)
 class Conversation:
-    turns: Sequence[Turn]
+    """The user speaks first, and the assistant in turn."""
+
+    messages: Sequence[Message]
     unfinished: bool = False  # The last answer has no EOS, for the model to continue.
 
+    def without_last_answer(self) -> Conversation:
+        return Conversation(self.messages[:-1]) if self.messages[-1].role == ASSISTANT else self
+
     def rows(self, prompt_format: PromptFormat, pages: int) -> list[Row]:
-        if self.unfinished and self.turns[-1].answer is None:
+        if self.unfinished and self.messages[-1].role == USER:
             raise BadValue("ends with a question, so there is no answer to continue; leave continue_final_message out")
         row = prompt_format.pages(pages) + prompt_format.bos()
-        for index, turn in enumerate(self.turns):
+        for index, message in enumerate(self.messages):
+            if message.role == ASSISTANT:
+                finished = not self.unfinished or index < len(self.messages) - 1
+                row += prompt_format.answer(message.text, finished=finished, learned=message.is_learned)
+                continue
             # A later question is causal: attended in both directions, it would show earlier answers to the prefix.
             type_id = CAUSAL if index else PREFIX
-            for part in turn.lead:
+            for part in message.lead:
                 row += prompt_format.text(part, type_id) if isinstance(part, str) else part.row(prompt_format, type_id)
-            row += prompt_format.question(turn.question, type_id)
-            if turn.answer is not None:
-                finished = not self.unfinished or index < len(self.turns) - 1
-                row += prompt_format.answer(turn.answer, finished=finished, learned=turn.learned)
+            row += prompt_format.question(message.text, type_id)
         return [row]
 
     def render(self, vocabulary: Vocabulary, pages: int) -> str:
         """The text that a call reads back as this conversation. Refuses one for which there is no such text."""
         text = IMAGE_TOKEN * pages + vocabulary.bos
-        for turn in self.turns:
-            text += without_last_newline(turn.question) + "\n"
-            if turn.answer is not None:
-                text += turn.answer + vocabulary.eos
+        for message in self.messages:
+            text += without_last_newline(message.text) + "\n" if message.role == USER else message.text + vocabulary.eos
         if self.unfinished:
             text = text.removesuffix(vocabulary.eos)
         prompt_format = PromptFormat(vocabulary, page_length=1)

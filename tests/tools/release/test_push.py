@@ -267,7 +267,7 @@ def test_a_tampered_file_fails_verification_and_the_next_push_restores_it(hub, p
     with pytest.raises(ValueError, match=r"pixels_numba_kernels_divedoc\.py in org/divedoc@\w+ does not match"):
         verify_release(NAME)
     assert verify_release(NAME, "v1.0.0").startswith("verified")
-    assert "upload pixels_kernels_divedoc.py" in push("1.0.1")
+    assert "upload pixels_numba_kernels_divedoc.py" in push("1.0.1")
 
 
 def test_offline_a_tag_verifies_once_it_has_online(hub, push, monkeypatch, tmp_path):

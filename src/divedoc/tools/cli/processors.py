@@ -20,12 +20,8 @@ def package_processor(repo: Repo | None) -> DIVEdocProcessor:
     return DIVEdocProcessor.from_pretrained(repo.source, **repo.options) if repo else embedded_processor()
 
 
-def remote_processor(repo: Repo | None) -> ProcessorMixin | None:
+def load_processor(repo: Repo | None) -> ProcessorMixin:
     """With the repo's own code, if it has ours."""
     if repo and own_config(repo):
         return AutoProcessor.from_pretrained(repo.source, trust_remote_code=True, **repo.options)
-    return None
-
-
-def load_processor(repo: Repo | None) -> ProcessorMixin:
-    return remote_processor(repo) or package_processor(repo)
+    return package_processor(repo)

@@ -4,32 +4,29 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 from tqdm import tqdm
-from transformers import ProcessorMixin
 
 from ...base.files import json_bytes, make_folder, sha256, write_file
-from ...datasets.question_rows import ParsedRow
 from ...hub.cases import CASES_FORMAT, DECODERS, Digester
 from ...hub.repo import Repo, read_json
 from ...hub.versions import library_versions
 from ...pages.documents import Document, open_document
 from ...sources.source_file import File
-from ...tokens.conversation import Conversation
+from ...tokens.conversation import Message
 from ..jobs.questions import ROW_FAULTS, RowReading
 from ..tables.readers import Table
 
 
-def record_cases(table: Table, reading: RowReading, processor: ProcessorMixin, source: Repo | None, out: Path) -> int:
-    """`processor` may be remote code of any age, while `reading` is this package's. Returns the number of cases."""
+def record_cases(table: Table, reading: RowReading, source: Repo | None, out: Path) -> int:
+    """Returns the number of cases."""
     if out.exists() and "cases" not in _content(out):
         raise ValueError(f"{out} exists and holds no cases, so it would be lost; choose another name")
     folder, call = out.resolve().parent, reading.call()
     make_folder(folder)
-    digester, cases = Digester(processor, folder), []
+    digester, cases = Digester(reading.processor, folder), []
     for id_, row in zip(reading.ids(table.rows), tqdm(table.rows, "recording", unit=" rows"), strict=True):
         try:
             asked = reading.read(row, call)
@@ -37,7 +34,7 @@ def record_cases(table: Table, reading: RowReading, processor: ProcessorMixin, s
             case = {
                 "id": id_,
                 "files": [_file(document, out.resolve()) for document in documents],
-                "messages": _messages(asked),
+                "messages": list(map(_stored, asked.example.text.messages)),
             }
             cases.append(case | {"digests": dict(digester.stages(case))})
         except ROW_FAULTS as error:
@@ -72,11 +69,5 @@ def _relative(path: Path, folder: Path) -> str:
     return Path(os.path.relpath(path.parent.resolve() / path.name, folder)).as_posix()
 
 
-def _messages(asked: ParsedRow) -> list[dict[str, object]]:
-    *earlier, last = cast(Conversation, asked.example.text).turns
-    messages: list[dict[str, object]] = []
-    for turn in (*earlier, replace(last, answer=next(iter(asked.right_answers), None))):
-        messages.append({"role": "user", "content": turn.question})
-        if turn.answer is not None:
-            messages.append({"role": "assistant", "content": turn.answer, **({} if turn.learned else {"loss": False})})
-    return messages
+def _stored(message: Message) -> dict[str, object]:
+    return {"role": message.role, "content": message.text, **({} if message.is_learned else {"loss": False})}

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import cast
 
 from ...base.errors import InputError
 from ...batches.example import Text
 from ...datasets.question_rows import ParsedRow
 from ...generation.answering import PageGenerator, Reply, best_answer, single_pages
 from ...pages.documents import Document
-from ...tokens.conversation import Conversation
 from .questions import ROW_FAULTS, Question, Result, RowReading
 from .scoring import similarity
 
@@ -34,7 +32,7 @@ class OpenQuestion:
         in_one_file = len({page.decoder for page in self.pages}) == 1
         result = {
             "question_id": self.question.id,
-            "question": cast(Conversation, self.asked.example.text).turns[-1].question,
+            "question": self.asked.example.text.without_last_answer().messages[-1].text,
             "prediction": answer.text,
             "confidence": answer.confidence,
             "page_index": self.pages[answer.page_index].numbers[0] if in_one_file else answer.page_index,
@@ -63,7 +61,7 @@ def answer_groups(
             entries = [OpenQuestion(*pair, pages) for pair in zip(group, asked, strict=True)]
             for page in pages:
                 waiting.extend(entries)
-                yield page, [entry.asked.example.text for entry in entries]
+                yield page, [entry.asked.example.text.without_last_answer() for entry in entries]
 
     for reply in generator.replies(work()):
         entry = waiting.popleft()

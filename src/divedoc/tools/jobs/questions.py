@@ -45,7 +45,7 @@ class RowReading:
     ) -> None:
         self.processor, self.column_map = processor, parse_column_map(column_map)
         self.access = {"image_root": folder, "allowed_hosts": allowed_hosts}
-        self.rows = QuestionReader(processor, training=False, system=system, folder=folder)
+        self.rows = QuestionReader(system=system, folder=folder)
 
     def call(self, **options: object) -> Call:
         return Call.of(self.processor, {**self.access, **options})
