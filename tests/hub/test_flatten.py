@@ -34,8 +34,8 @@ def test_only_import_lines_change():
     assert all(line.startswith("from .") for line in changed)
 
 
-def test_the_tools_do_not_ship():
-    assert not [name for name in hub_modules(PROCESSOR) if name.startswith("tools_")]
+def test_neither_the_tools_nor_files_that_a_saved_model_overwrites_ship():
+    assert not [name for name in hub_modules(PROCESSOR) if name.startswith(("tools_", "modeling_", "configuration_"))]
 
 
 @pytest.mark.parametrize("where", ["folder", "hub"])

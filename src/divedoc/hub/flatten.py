@@ -13,14 +13,16 @@ IS_FLAT = __file__.endswith("_divedoc.py")
 RELATIVE_IMPORT = re.compile(r"^(?P<start> *from )(?P<dots>\.+)(?P<module>[\w.]+)(?= import )", re.MULTILINE)
 
 
-def flat_name(module: str) -> str:
+def flat_name(module: str, *, for_model: bool = True) -> str:
     """The model's files keep their names, under which transformers saves them with the weights.
+
+    Where the processor needs one of them, it gets its own copy, which saving a model cannot overwrite.
 
     >>> flat_name("pixels.plan"), flat_name("model.modeling_stub")
     ('pixels_plan_divedoc.py', 'modeling_stub.py')
     """
     last = module.rpartition(".")[2]
-    return f"{last}.py" if is_model_code(last) else f"{module.replace('.', '_')}_divedoc.py"
+    return f"{last}.py" if for_model and is_model_code(last) else f"{module.replace('.', '_')}_divedoc.py"
 
 
 def is_model_code(name: str) -> bool:
@@ -49,7 +51,8 @@ def _flatten(package: Path) -> dict[str, str]:
     sources = {}
     for path in package.rglob("*.py"):
         parts = path.relative_to(package).with_suffix("").parts
-        sources[flat_name(".".join(parts))] = _with_flat_imports(path.read_text("utf-8"), parts)
+        module, source = ".".join(parts), _with_flat_imports(path.read_text("utf-8"), parts)
+        sources[flat_name(module)] = sources[flat_name(module, for_model=False)] = source
     for entry in map(flat_name, ENTRIES):
         siblings = [name.removesuffix(".py") for name in reachable(entry, sources.__getitem__) if name != entry]
         sources[entry] += "\n\nif False:  # From a folder, transformers up to 5.0 copies only what this file names.\n"
@@ -60,6 +63,7 @@ def _flatten(package: Path) -> dict[str, str]:
 def _with_flat_imports(source: str, parts: tuple[str, ...]) -> str:
     def rewrite(match: re.Match[str]) -> str:
         module = ".".join([*parts[: -len(match["dots"])], match["module"]])
-        return f"{match['start']}.{flat_name(module).removesuffix('.py')}"
+        name = flat_name(module, for_model=is_model_code(parts[-1]))
+        return f"{match['start']}.{name.removesuffix('.py')}"
 
     return RELATIVE_IMPORT.sub(rewrite, source)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers import DonutSwinModel
 
 from .configuration_dive import MAPPINGS, AlignmentConfig, DIVEdocConfig
+from .modeling_dive_pixels import normalised_bytes
 
 
 class PatchAlignment(nn.Module):
@@ -67,10 +68,7 @@ class VisionTower(nn.Module):
 
     def _normalised(self, pages: Tensor) -> Tensor:
         """By a table, with the processor's roundings, so that bytes and floats give the same logits on any device."""
-        scale = self.config.pixel_scale
-        values = (torch.arange(256, dtype=torch.float64, device="cpu") * scale["factor"]).float()
-        mean, deviation = torch.tensor([scale["mean"], scale["std"]], dtype=torch.float32, device="cpu")[:, :, None]
-        table = ((values - mean) / deviation).to(pages.device)
+        table = torch.from_numpy(normalised_bytes(**self.config.pixel_scale)).to(pages.device)
         return torch.stack([table[channel][pages[:, channel].int()] for channel in range(3)], 1)
 
 

@@ -13,10 +13,12 @@ from ..base.errors import shown
 from ..base.settings import Settings
 from ..base.tensors import DType
 from ..base.threads import for_each, spans
+from ..model.modeling_dive_pixels import normalised_bytes
 from .allocation import CPU, allocate
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+UNCHANGED = (0.0,) * 3, (1.0,) * 3  # a mean and a deviation
 BAND_PIXELS = 65_536  # These stay in the cache while their three channels are written.
 
 
@@ -31,13 +33,10 @@ def parse_dtype(dtype: DType) -> torch.dtype:
 @lru_cache(maxsize=8)
 def value_table(settings: Settings, dtype: torch.dtype) -> torch.Tensor:
     """What each byte becomes in each channel, (3, 256), with the roundings of the training pipeline."""
-    values = np.tile(np.arange(256, dtype=np.float64), (3, 1))
-    if dtype != torch.uint8:
-        values = (values * (settings.rescale_factor if settings.do_rescale else 1)).astype(np.float32)
-        if settings.do_normalize:
-            mean, deviation = np.array([settings.image_mean, settings.image_std], np.float32)[:, :, None]
-            values = (values - mean) / deviation
-    return torch.from_numpy(values).to(dtype)
+    is_bytes = dtype == torch.uint8
+    factor = settings.rescale_factor if settings.do_rescale and not is_bytes else 1.0
+    mean, std = (settings.image_mean, settings.image_std) if settings.do_normalize and not is_bytes else UNCHANGED
+    return torch.from_numpy(normalised_bytes(factor, mean, std)).to(dtype)
 
 
 def bits(tensor: torch.Tensor) -> np.ndarray:
