@@ -1,7 +1,8 @@
 import sys
+from functools import partial
 
 import pytest
-from helpers import pixels, run_python, saved
+from helpers import pixels, run_python, saved, tiny, user
 from PIL import Image
 
 REFUSALS = """
@@ -128,3 +129,19 @@ def test_deep_nesting_is_a_clear_error_everywhere(p, page):
         with pytest.raises((TypeError, ValueError)) as caught:
             call()
         assert len(str(caught.value)) < 300 and "divedoc" in str(caught.traceback[-1].path)
+
+
+def test_a_deployment_can_lower_the_limit_on_pages(page, tmp_path):
+    tiny().save_pretrained(tmp_path)
+    processor = type(tiny()).from_pretrained(tmp_path, page_limit=2)
+    chat = partial(processor.apply_chat_template, tokenize=True, return_dict=True)
+    assert len(chat([user("q", page, page)]).pixel_values) == 2
+    three_in_one = saved(page, "TIFF", save_all=True, append_images=[page] * 2)
+    for pages in [page] * 3, [three_in_one]:
+        with pytest.raises(ValueError, match="row 0 has 3 pages, over the limit of 2 a row"):
+            chat([user("q", *pages)])
+    with pytest.raises(ValueError, match="over the limit of 1 a row"):
+        chat([user("q", page, page)], page_limit=1)
+    with pytest.raises(ValueError, match="page_limit can only be lowered"):
+        chat([user("q", page)], page_limit=33)
+    assert b"page_limit" not in processor.files()["processor_config.json"]

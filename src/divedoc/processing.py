@@ -19,6 +19,7 @@ from transformers.utils import ModelOutput
 from typing_extensions import Unpack
 
 from .base.errors import naming
+from .base.limits import MAX_ROW_PAGES
 from .base.options import CallOptions, take, ungroup
 from .base.settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Size
 from .base.tensors import Numbers, listed
@@ -88,6 +89,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
     # What messages may read. They belong to a deployment, so they are never saved.
     image_root: str | os.PathLike[str] | None = None
     allowed_hosts: str | Iterable[str] = ()
+    page_limit: int = MAX_ROW_PAGES
 
     _saved_fingerprints: SavedFingerprints | None = None
 
@@ -305,7 +307,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         repo = Repo(pretrained_model_name_or_path, **take(kwargs, *HUB_OPTIONS))
         image_settings, preferences = take(kwargs, *SETTING_NAMES, "image_seq_length"), take(kwargs, *PREFERENCES)
         parts = take(kwargs, "image_processor", "tokenizer", "chat_template", "region_frame")
-        access = take(kwargs, "image_root", "allowed_hosts")
+        access = take(kwargs, "image_root", "allowed_hosts", "page_limit")
         # `pipeline` passes the model's options on too.
         if (unknown := kwargs.keys() - IGNORED_KWARGS) and "_from_pipeline" not in kwargs:
             raise TypeError(f"from_pretrained got unknown options: {', '.join(sorted(unknown))}")

@@ -34,10 +34,10 @@ def check_file_pages(count: int) -> None:
         raise BadValue(f"has more pages than the limit of {MAX_FILE_PAGES:,} a file; split it into smaller files")
 
 
-def check_row_pages(count: int) -> None:
-    if count > MAX_ROW_PAGES:
+def check_row_pages(count: int, limit: int = MAX_ROW_PAGES) -> None:
+    if count > limit:
         raise BadValue(
-            f"has {count:,} pages, over the limit of {MAX_ROW_PAGES} a row; "
+            f"has {count:,} pages, over the limit of {limit} a row; "
             "pick some with load_pages(source, pages=...), or spread them over several rows"
         )
 

@@ -57,6 +57,7 @@ class CallOptions(ImageOptions, total=False):
     device: Device | None
     image_root: str | os.PathLike[str] | None
     allowed_hosts: str | Iterable[str] | None
+    page_limit: int | None
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Options:
     device: Device | None
     image_root: str | os.PathLike[str] | None
     allowed_hosts: str | Iterable[str] | None
+    page_limit: int | None
     image: Mapping[str, Any]
 
 
@@ -129,6 +131,7 @@ def parse_options(kwargs: Mapping[str, Any], tokenizer: PreTrainedTokenizerFast)
         device=rest.pop("device", None),
         image_root=rest.pop("image_root", None),
         allowed_hosts=rest.pop("allowed_hosts", None),
+        page_limit=rest.pop("page_limit", None),
         image={name: rest.pop(name) for name in SETTING_NAMES if name in rest},
     )
     if options.device is not None and options.return_tensors != "pt":

@@ -35,15 +35,19 @@ class Call:
             processor.image_processor,
             processor.image_processor.settings(**options.image),
             options,
-            access_of(processor, options.image_root, options.allowed_hosts),
+            access_of(processor, options.image_root, options.allowed_hosts, options.page_limit),
             processor.region_frame,
         )
 
 
 def access_of(
-    processor: ProcessorMixin, image_root: str | os.PathLike[str] | None, allowed_hosts: str | Iterable[str] | None
+    processor: ProcessorMixin,
+    image_root: str | os.PathLike[str] | None,
+    allowed_hosts: str | Iterable[str] | None,
+    page_limit: int | None = None,
 ) -> Access:
     return Access.parse(
         processor.image_root if image_root is None else image_root,
         processor.allowed_hosts if allowed_hosts is None else allowed_hosts,
+        processor.page_limit if page_limit is None else page_limit,
     )

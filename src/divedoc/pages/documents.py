@@ -171,15 +171,15 @@ def open_rows(rows: Sequence[Sequence[PageSource]], settings: Settings, access: 
     for index, sources in enumerate(rows):
         pages: list[Page] = []
         with naming(f"row {index}"):
-            check_row_pages(len(sources))
+            check_row_pages(len(sources), access.page_limit)
             for source in sources:
                 key = source if isinstance(source, str) else id(source)
                 if key not in opened:
                     document = open_document(source, settings, access)
-                    check_row_pages(len(document))
+                    check_row_pages(len(document), access.page_limit)
                     opened[key] = document.pages(f"row {index}: ")
                 pages += opened[key]
-                check_row_pages(len(pages))
+                check_row_pages(len(pages), access.page_limit)
         result.append(pages)
     return result
 

@@ -1,4 +1,4 @@
-"""What a call may read: paths under a root, and hosts beyond the public ones."""
+"""What a call may read: paths under a root, hosts beyond the public ones, and so many pages a row."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..base.errors import BadValue, shown
+from ..base.limits import MAX_ROW_PAGES, check_count
 from .source_file import is_url, unwrap
 
 Source = TypeVar("Source")
@@ -19,9 +20,18 @@ Source = TypeVar("Source")
 class Access:
     root: Path | None = None
     allowed_hosts: frozenset[str] = frozenset()
+    page_limit: int = MAX_ROW_PAGES
 
     @classmethod
-    def parse(cls, image_root: str | os.PathLike[str] | None, allowed_hosts: str | Iterable[str] | None) -> Access:
+    def parse(
+        cls,
+        image_root: str | os.PathLike[str] | None,
+        allowed_hosts: str | Iterable[str] | None,
+        page_limit: int = MAX_ROW_PAGES,
+    ) -> Access:
+        check_count("page_limit", page_limit)
+        if page_limit > MAX_ROW_PAGES:
+            raise ValueError(f"page_limit can only be lowered; pass at most {MAX_ROW_PAGES}, not {page_limit}")
         root = None if image_root is None else Path(image_root).expanduser().resolve()
         if root is not None and not root.is_dir():
             raise FileNotFoundError(f"image_root {image_root} is not a folder; pass the one that holds the pages")
@@ -29,7 +39,7 @@ class Access:
         for host in hosts:
             if not isinstance(host, str) or not re.fullmatch(r"[][\w.:-]+", host):
                 raise ValueError(f"allowed_hosts has {shown(host)}; give a name, such as 'localhost' or 'files:8080'")
-        return cls(root, frozenset(host.lower().encode("idna").decode() for host in hosts))
+        return cls(root, frozenset(host.lower().encode("idna").decode() for host in hosts), page_limit)
 
     def path(self, path: str | os.PathLike[str]) -> Path:
         if self.root is None:
