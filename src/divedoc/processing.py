@@ -31,9 +31,10 @@ from .batches.messages import ChatMessage, is_message
 from .batches.plain_call import question_examples
 from .datasets.collator import Collator
 from .datasets.content import ContentKind
-from .generation.answering import BATCH_SIZE, MAX_NEW_TOKENS, Answer, PageGenerator, single_pages
+from .generation.answering import Answer, answer_documents, pair_documents
 from .generation.decoding import Inputs, answer_text, new_ids, prompt_ids, without_ignored
 from .generation.fields import split_fields
+from .generation.page_generator import BATCH_SIZE, PageGenerator
 from .generation.stopping import StopList, Stops, StopWords
 from .hub.cases import check_cases
 from .hub.fingerprints import SavedFingerprints, behaviour_settings, fingerprints_to_save, verify
@@ -45,7 +46,7 @@ from .hub.repo import HUB_OPTIONS, Repo
 from .hub.save import IDENTITY, check_not_subclass, processor_files, save_and_push, write_processor
 from .image_processing import DIVEdocImageProcessor
 from .model.check import ModelOrConfig, check_model
-from .pages.documents import Document, Images, PageNumbers, PageSource, flatten, open_document
+from .pages.documents import Document, Images, PageNumbers, PageSource, open_document
 from .pixels.plan import Plan
 from .regions.codec import CodecPath
 from .regions.drawing import draw_regions
@@ -135,17 +136,20 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         images: Images,
         questions: Texts,
         *,
-        max_new_tokens: int = MAX_NEW_TOKENS,
+        max_new_tokens: int | None = None,
         stop_words: StopList = (),
         batch_size: int = BATCH_SIZE,
         **generate_options: Any,
     ) -> list[Answer]:
-        """Ask each question of each page of one document, and give the most confident answer to each, with its page."""
+        """Ask each question of each page, and give the most confident answer to each, with its page.
+
+        The images are one document. A nested list gives each question its own.
+        """
         generator = PageGenerator(
             self, model, max_new_tokens=max_new_tokens, stop_words=stop_words, batch_size=batch_size, **generate_options
         )
-        pages = single_pages(flatten(images), generator.call)
-        return fork_safe(partial(generator.answer, pages, as_texts(questions, "questions")))
+        documents = pair_documents(images, as_texts(questions, "questions"), generator.call)
+        return fork_safe(partial(answer_documents, generator, documents))
 
     def load_pages(
         self,

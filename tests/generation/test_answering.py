@@ -1,5 +1,6 @@
 import gc
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -44,7 +45,7 @@ def test_what_follows_an_end_is_not_scored(p, model):
     text, confidence = by_hand(p, model, PAGES[0], "Who?", [[third]])
     for ending in {"stop_words": [[third]]}, {"eos_token_id": third}:
         (answer,) = p.answer(model, PAGES, "Who?", max_new_tokens=6, **ending)
-        assert (text, confidence, 0, ()) in answer.candidates
+        assert (text, confidence, 0, (), True) in answer.candidates
 
 
 def test_each_page_is_encoded_once_and_soon_let_go(p, model):
@@ -77,3 +78,51 @@ def test_refusals(p, model):
         p.answer(model, [PAGES[0], saved(PAGES[0], "PNG")[:200]], "q", max_new_tokens=1)
     with pytest.raises(ValueError, match="max_new_tokns"):
         p.answer(model, PAGES, "q", max_new_tokns=1)
+
+
+def test_an_answer_says_whether_a_limit_cut_it(p):
+    model = lively_stub(p)
+    (answer,) = p.answer(model, PAGES, "Who?", max_new_tokens=3)
+    assert not answer.is_complete and not any(each.is_complete for each in answer.candidates)
+    third = model.generate(**p(PAGES[0], "Who?", return_tensors="pt"), max_new_tokens=3)[0, -1].item()
+    assert p.answer(model, PAGES[0], "Who?", max_new_tokens=3, eos_token_id=third)[0].is_complete
+
+
+@pytest.mark.parametrize(("own_limit", "steps"), [(None, 512), (7, 7)])
+def test_the_default_length_is_the_models_own_or_512(p, own_limit, steps):
+    model, calls = lively_stub(p), []
+    model.generation_config.max_new_tokens = own_limit
+    model.get_output_embeddings().register_forward_hook(lambda *_: calls.append(1))
+    (answer,) = p.answer(model, PAGES[0], "Who?", suppress_tokens=[p.tokenizer.eos_token_id])
+    assert len(calls) == steps and not answer.is_complete
+
+
+def test_a_nested_list_gives_each_question_its_own_document(p, model):
+    ask = partial(p.answer, model, max_new_tokens=4)
+    apart = [*ask(PAGES[:2], QUESTIONS[0]), *ask(PAGES[2], QUESTIONS[1])]
+    for nested in [PAGES[:2], PAGES[2:]], [tuple(PAGES[:2]), PAGES[2]]:
+        answers = ask(nested, QUESTIONS)
+        assert [(each.text, each.page_index) for each in answers] == [(each.text, each.page_index) for each in apart]
+        assert [len(each.candidates) for each in answers] == [2, 1]
+    assert ask([PAGES], QUESTIONS) == ask(PAGES, QUESTIONS)
+    with pytest.raises(ValueError, match="3 documents for 2 questions"):
+        ask([[page] for page in PAGES], QUESTIONS)
+
+
+def test_the_context_bounds_a_question_and_its_answer(p):
+    model = lively_stub(p)
+    model.config.text_config.max_position_embeddings = 20
+    with pytest.raises(ValueError, match=r"row 1 has 100,006 tokens .* context of 20"):
+        p.answer(model, PAGES[0], ["Who?", "x" * 100_000])
+    short, long = p.answer(model, PAGES[0], ["Who?", "x" * 12], max_new_tokens=6)
+    assert short[:2] == by_hand(p, model, PAGES[0], "Who?")
+    assert long.text == p.answer(model, PAGES[0], "x" * 12, max_new_tokens=2)[0].text and not long.is_complete
+
+
+def test_running_out_of_memory_names_the_ways_out(p, model, monkeypatch):
+    def run_out(**_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(model, "generate", run_out)
+    with pytest.raises(torch.OutOfMemoryError, match=r"--batch-size 1.*--dtype bfloat16"):
+        p.answer(model, PAGES[0], "Who?")

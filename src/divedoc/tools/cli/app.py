@@ -35,5 +35,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="divedoc")
-    except (OSError, TypeError, ValueError) as error:
+    except (MemoryError, OSError, TypeError, ValueError) as error:
         sys.exit(f"divedoc: {one_line(error)}")

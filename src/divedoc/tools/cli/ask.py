@@ -9,7 +9,8 @@ from pathlib import Path
 from PIL import Image
 from tqdm import tqdm
 
-from ...generation.answering import Answer, PageGenerator
+from ...generation.answering import Answer, answer_documents
+from ...generation.page_generator import PageGenerator
 from ...pages.documents import Document
 from ...processing import DIVEdocProcessor
 from ...sources.source_file import source_name
@@ -44,7 +45,7 @@ def ask_files(
     questions: Sequence[str],
     checkpoint: Checkpoint,
     *,
-    max_new_tokens: int,
+    max_new_tokens: int | None,
     device: str | None,
     dtype: str | None,
 ) -> list[Found]:
@@ -54,7 +55,7 @@ def ask_files(
         (source_name(file), document[n : n + 1]) for file, document in documents.items() for n in range(len(document))
     ]
     generator = PageGenerator(checkpoint.processor, checkpoint.load(device, dtype), max_new_tokens=max_new_tokens)
-    answers = generator.answer(tqdm([page for _, page in pages], "reading", unit=" pages"), questions)
+    answers = answer_documents(generator, [(tqdm([page for _, page in pages], "reading", unit=" pages"), questions)])
     return [
         Found(question, answer, *pages[answer.page_index]) for question, answer in zip(questions, answers, strict=True)
     ]

@@ -15,7 +15,9 @@ AllowedHosts = Annotated[
 Model = Annotated[
     str | None, Option(metavar="REPO[@REVISION]|DIR", help="Its code is not run. Default: DIVE-Doc FRD, pinned.")
 ]
-MaxNewTokens = Annotated[int, Option(min=1, help="The most tokens in an answer.")]
+MaxNewTokens = Annotated[
+    int | None, Option(min=1, help="The most tokens in an answer. Default: the model's own limit, or 512.")
+]
 DeviceName = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if there is one.")]
 DTypeName = Annotated[str | None, Option(help="float32, bfloat16 or float16. Default: what suits the device.")]
 

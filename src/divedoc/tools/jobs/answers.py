@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from ...base.errors import InputError
 from ...batches.example import Text
 from ...datasets.question_rows import ParsedRow
-from ...generation.answering import PageGenerator, Reply, best_answer, single_pages
+from ...generation.answering import best_answer, single_pages
+from ...generation.page_generator import PageGenerator, Reply
 from ...pages.documents import Document
 from .questions import ROW_FAULTS, Question, Result, RowReading
 from .scoring import similarity
@@ -22,13 +23,13 @@ class OpenQuestion:
     question: Question
     asked: ParsedRow
     pages: Sequence[Document]
-    replies: list[Reply | InputError] = field(default_factory=list)
+    replies: list[list[Reply] | InputError] = field(default_factory=list)
 
     def result(self) -> Result:
         for reply in self.replies:
             if isinstance(reply, InputError):
                 return self.question.refused(reply)
-        answer = best_answer(reply for reply in self.replies if isinstance(reply, Reply))
+        answer = best_answer(reply for reply in self.replies if isinstance(reply, list))
         in_one_file = len({page.decoder for page in self.pages}) == 1
         result = {
             "question_id": self.question.id,

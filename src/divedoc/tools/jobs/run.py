@@ -10,8 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ...base.limits import check_count
-from ...generation.answering import BATCH_SIZE, MAX_NEW_TOKENS, PageGenerator
+from ...generation.page_generator import BATCH_SIZE, PageGenerator
 from ..tables.readers import Table
 from .answers import answer_groups
 from .checkpoints import Checkpoint
@@ -25,7 +24,7 @@ class EvaluationWorker:
 
     checkpoint: Checkpoint
     reading: RowReading
-    max_new_tokens: int = MAX_NEW_TOKENS
+    max_new_tokens: int | None = None
     batch_size: int = BATCH_SIZE
     device: str | None = None
     dtype: str | None = None
@@ -48,7 +47,6 @@ def evaluate_table(
     table: Table, worker: EvaluationWorker, out: Path, spread: Spread = EvaluationWorker.__call__
 ) -> list[str]:
     """Answer what `out` does not hold yet, and return the report."""
-    check_count("--max-new-tokens", worker.max_new_tokens)
     reading = worker.reading
     run = {
         "model": worker.checkpoint.digest(),
