@@ -36,6 +36,7 @@ from .generation.decoding import Inputs, answer_text, new_ids, prompt_ids, witho
 from .generation.fields import split_fields
 from .generation.page_generator import BATCH_SIZE, PageGenerator
 from .generation.stopping import StopList, Stops, StopWords
+from .generation.structures import json2token, token2json
 from .hub.cases import check_cases
 from .hub.fingerprints import SavedFingerprints, behaviour_settings, fingerprints_to_save, verify
 from .hub.load import read_config, read_tokenizer
@@ -85,6 +86,8 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
     image_token = IMAGE_TOKEN
     segmentation_tags = staticmethod(segmentation_tags)
     split_fields = staticmethod(split_fields)
+    json2token = staticmethod(json2token)
+    token2json = staticmethod(token2json)
     decode_entities = staticmethod(decode_entities)
 
     # What messages may read. They belong to a deployment, so they are never saved.
