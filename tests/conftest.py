@@ -36,6 +36,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("online") and not os.environ.get("DIVEDOC_ONLINE"):
         pytest.skip("set DIVEDOC_ONLINE=1 to download from huggingface.co")
+    if item.get_closest_marker("slow") and not os.environ.get("DIVEDOC_SLOW"):
+        pytest.skip("set DIVEDOC_SLOW=1 to run the slow tests")
 
 
 @pytest.fixture(scope="session")
