@@ -104,7 +104,7 @@ class QuestionReader:
         regions = cells.structured("regions")
         if isinstance(regions, Mapping):  # `datasets` stores a sequence of dicts as a dict of lists.
             regions = [dict(zip(regions, values, strict=True)) for values in zip(*regions.values(), strict=True)]
-        plan = region_plan(documents[0].page_size(0), call.region_frame, call.image_processor.settings())
+        plan = region_plan(documents[0].page_size(0), call.region_frame, call.settings)
         return encode_regions(regions, plan, self.codec)
 
 
