@@ -11,6 +11,7 @@ import typer
 from ...base.errors import one_line
 from .answer_commands import commands as answer_commands
 from .release_commands import commands as release_commands
+from .serve_command import commands as serve_command
 
 app = typer.Typer(
     help="Ask and score DIVE-Doc models, encode pages for them, and build, check and publish their processor.",
@@ -20,12 +21,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # Their display of local variables could show a token.
 )
 app.add_typer(answer_commands)
+app.add_typer(serve_command)
 app.add_typer(release_commands)
 
 
 @app.callback()
 def choose_progress_bars(context: typer.Context) -> None:
-    if context.invoked_subcommand not in ("ask", "evaluate"):  # The others fetch only small files.
+    if context.invoked_subcommand not in ("ask", "evaluate", "extract", "serve"):  # The others fetch only small files.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
