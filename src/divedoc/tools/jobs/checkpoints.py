@@ -31,6 +31,8 @@ class Checkpoint:
         self.config = self.repo.json(MODEL_CONFIG)
         self.processor = self._processor()
         self.processor.check_model(self.config)
+        # Read once, so that `placement` and a later `load` agree on the number type.
+        self._free_memory = psutil.virtual_memory().available
 
     def digest(self) -> str:
         """Differs where the weights or the processor do, wherever the folder lies."""
@@ -43,11 +45,16 @@ class Checkpoint:
         )
         return sha256(json_bytes({path.name: file_digest(path) for path in paths}))
 
+    def placement(self, device: str | None = None, dtype: str | None = None) -> tuple[torch.device, torch.dtype]:
+        """The device and the number type that `load` uses for these arguments. No weights are read."""
+        target = _device(device)
+        return target, parse_dtype(dtype) if dtype else self._dtype(target)
+
     def load(self, device: str | None = None, dtype: str | None = None) -> PreTrainedModel:
         is_ours = self.config.get("model_type") in (DIVEdocConfig.model_type, "divedoc_stub")
         loader = DIVEdocForConditionalGeneration if is_ours else AutoModelForImageTextToText
-        target = _device(device)
-        options = {"dtype": parse_dtype(dtype) if dtype else self._dtype(target), **self.repo.options}
+        target, number_type = self.placement(device, dtype)
+        options = {"dtype": number_type, **self.repo.options}
         model = loader.from_pretrained(self.repo.source, **options, **({} if is_ours else {"trust_remote_code": False}))
         return model.to(target)
 
@@ -72,7 +79,7 @@ class Checkpoint:
         text = self.config.get("text_config", {})
         layer = text.get("hidden_size", 0) * (3 * text.get("intermediate_size", 0) + 4 * text.get("hidden_size", 0))
         weights = text.get("num_hidden_layers", 18) * layer + text.get("vocab_size", 0) * text.get("hidden_size", 0)
-        return torch.float32 if 4 * weights * 1.5 < psutil.virtual_memory().available else torch.bfloat16
+        return torch.float32 if 4 * weights * 1.5 < self._free_memory else torch.bfloat16
 
 
 def _device(name: str | None) -> torch.device:
