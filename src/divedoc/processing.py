@@ -39,12 +39,12 @@ from .generation.stopping import StopList, Stops, StopWords
 from .generation.structures import json2token, token2json
 from .hub.cases import check_cases
 from .hub.fingerprints import SavedFingerprints, behaviour_settings, fingerprints_to_save, verify
-from .hub.load import read_config, read_tokenizer
 from .hub.names import FORMAT_VERSION
+from .hub.parts import processor_files, read_config, read_tokenizer
 from .hub.pickling import Portable
 from .hub.pins import PINS, pinned_image_settings, pinned_tokenizer
 from .hub.repo import HUB_OPTIONS, Repo
-from .hub.save import IDENTITY, check_not_subclass, processor_files, save_and_push, write_processor
+from .hub.save import IDENTITY, check_not_subclass, save_and_push, write_processor
 from .image_processing import DIVEdocImageProcessor
 from .model.check import ModelOrConfig, check_model
 from .pages.documents import Document, Images, PageNumbers, PageSource, open_document

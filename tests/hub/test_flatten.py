@@ -5,7 +5,7 @@ import re
 import pytest
 from helpers import ROOT, run_python
 
-from divedoc.hub.flatten import ENTRIES, PROCESSOR, flat_name, hub_modules
+from divedoc.hub.flatten import ENTRIES, IMAGE_PROCESSOR, PROCESSOR, flat_name, hub_modules
 
 PACKAGE = ROOT / "src/divedoc"
 LOAD = """
@@ -36,6 +36,10 @@ def test_only_import_lines_change():
 
 def test_neither_the_tools_nor_files_that_a_saved_model_overwrites_ship():
     assert not [name for name in hub_modules(PROCESSOR) if name.startswith(("tools_", "modeling_", "configuration_"))]
+
+
+def test_the_image_processor_alone_ships_nothing_about_text():
+    assert not [name for name in hub_modules(IMAGE_PROCESSOR) if name.startswith(("tokens_", "batches_", "hub_parts"))]
 
 
 @pytest.mark.parametrize("where", ["folder", "hub"])

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from transformers import PreTrainedTokenizerFast
 
-from .load import read_tokenizer
 from .names import IMAGE_CONFIG
+from .parts import read_tokenizer
 from .repo import Repo
 
 

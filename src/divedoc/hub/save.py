@@ -1,39 +1,22 @@
-"""Write a processor's files, in the one layout that every version of transformers loads alike."""
+"""Save a processor or an image processor into a folder, in place of what an earlier save left there."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from transformers import PreTrainedTokenizerFast, ProcessorMixin
+from transformers import ProcessorMixin
 from transformers.image_processing_utils import BaseImageProcessor
 
 from ..base.files import json_bytes, make_folder, write_files
-from ..tokens.conversation import Templates, split_templates
-from ..tokens.tokenizer import tokenizer_files
-from .flatten import IMAGE_PROCESSOR, PROCESSOR, hub_modules
-from .names import CONFIG, IMAGE_CONFIG, SHADOWING_FILES, TEMPLATE, TOKENIZER_CONFIG, UNFINISHED, VOCABULARY
+from .flatten import IMAGE_PROCESSOR, hub_modules
+from .names import CONFIG, IMAGE_CONFIG, SHADOWING_FILES, UNFINISHED
 from .repo import Repo
 from .stored import own_config, own_modules
 
 # What transformers passes to every saver. None of it bears on these files.
 IGNORED_KWARGS = {"max_shard_size", "safe_serialization", "save_jinja_files", "legacy_serialization"}
 IDENTITY = {"processor_class": "DIVEdocProcessor", "auto_map": {"AutoProcessor": "processing_divedoc.DIVEdocProcessor"}}
-
-
-def processor_files(
-    config: Mapping[str, object], tokenizer: PreTrainedTokenizerFast, templates: Templates
-) -> dict[str, bytes]:
-    """Every file of a saved processor. Equal processors give equal bytes, on any version of transformers."""
-    vocabulary, tokenizer_config = tokenizer_files(tokenizer)
-    template, named = split_templates(templates)
-    return {
-        **hub_modules(PROCESSOR),
-        VOCABULARY: json_bytes(vocabulary, one_line=True),
-        TOKENIZER_CONFIG: json_bytes(tokenizer_config),
-        TEMPLATE: template.encode(),
-        CONFIG: json_bytes({**config, **({"named_chat_templates": named} if named else {})}),
-    }
 
 
 def write_processor(folder: Path, files: Mapping[str, bytes], retire: Iterable[str] = ()) -> list[str]:

@@ -12,8 +12,8 @@ from ...base.files import DRAFT_SUFFIX, sha256
 from ...base.settings import VARIANTS
 from ...embedded import embedded_tokenizer
 from ...hub.flatten import STUB, hub_modules
-from ...hub.load import read_tokenizer
 from ...hub.names import CONFIG, UNFINISHED, VOCABULARY
+from ...hub.parts import read_tokenizer
 from ...hub.pins import IMAGE_SETTINGS, Pin, pinned_tokenizer
 from ...hub.repo import Repo
 from ...hub.save import write_processor

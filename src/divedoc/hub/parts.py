@@ -1,4 +1,7 @@
-"""Read a processor's parts from a repo, in our layout or a stock processor's."""
+"""A processor's config, vocabulary and templates as files.
+
+They are written in the one layout that every version of transformers loads alike, and read from a stock one too.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,28 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from ..base.files import json_bytes
 from ..tokens.conversation import Templates, split_templates
-from ..tokens.tokenizer import TOKEN_ROLES, assemble
+from ..tokens.tokenizer import TOKEN_ROLES, assemble, tokenizer_files
+from .flatten import PROCESSOR, hub_modules
 from .names import CONFIG, FORMAT_VERSION, IMAGE_CONFIG, TEMPLATE, TOKENIZER_CONFIG, UNFINISHED, VOCABULARY
 from .repo import Repo
 from .vocabulary_digest import FLAGS
+
+
+def processor_files(
+    config: Mapping[str, object], tokenizer: PreTrainedTokenizerFast, templates: Templates
+) -> dict[str, bytes]:
+    """Every file of a saved processor. Equal processors give equal bytes, on any version of transformers."""
+    vocabulary, tokenizer_config = tokenizer_files(tokenizer)
+    template, named = split_templates(templates)
+    return {
+        **hub_modules(PROCESSOR),
+        VOCABULARY: json_bytes(vocabulary, one_line=True),
+        TOKENIZER_CONFIG: json_bytes(tokenizer_config),
+        TEMPLATE: template.encode(),
+        CONFIG: json_bytes({**config, **({"named_chat_templates": named} if named else {})}),
+    }
 
 
 def read_config(repo: Repo) -> dict[str, Any]:
