@@ -1,1 +1,1 @@
-"""Read tables of rows, as people and programs save them."""
+"""Read tables as people and programs save them, and write tables for them."""
