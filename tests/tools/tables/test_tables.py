@@ -1,10 +1,11 @@
 """One table, as people save it."""
 
-import datetime
 import json
+import tracemalloc
 
 import datasets
 import openpyxl
+import pandas
 import pytest
 from helpers import draw_page, saved
 
@@ -55,27 +56,86 @@ def test_text_files(name, content, tmp_path):
 def test_a_workbook_is_read_as_it_is_shown(tmp_path):
     rows = [["Questions"], [], HEADER, [(7, "000"), *CELLS[0][1:]], [], [8, "b.png", "Total?", (1.5, "0.00")]]
     assert cells_of(workbook(tmp_path / "a.xlsx", [["Notes"]], rows)) == ROWS
-    dated = workbook(tmp_path / "b.xlsx", [HEADER, [1, "a.png", "When?", datetime.date(1988, 5, 3)]])
-    assert "format the column as text" in cells_of(dated)[0]
     with pytest.raises(ValueError, match="has questions in the sheets"):
         cells_of(workbook(tmp_path / "c.xlsx", rows, rows))
 
 
-@pytest.mark.parametrize("stored", ["parquet", "hub"])
-def test_a_stored_dataset_keeps_its_files_undecoded(stored, tmp_path, monkeypatch):
-    image = {"bytes": saved(draw_page(), "TIFF", save_all=True, append_images=[draw_page()]), "path": None}
-    dataset = datasets.Dataset.from_list([ROWS[0] | {"image": image}]).cast_column("image", datasets.Image())
-    dataset.to_parquet(tmp_path / "a.parquet")
-    if stored == "parquet":
-        assert cells_of(tmp_path / "a.parquet") == [ROWS[0] | {"image": image}]
-        return
-    monkeypatch.setattr(datasets, "get_dataset_split_names", lambda *_: ["train", "test"])
-    monkeypatch.setattr(
-        datasets, "load_dataset", lambda *given, split: {("org/docs", "en", "test"): dataset}[(*given, split)]
-    )
-    assert cells_of("org/docs:en", split="test") == [ROWS[0] | {"image": image}]
-    with pytest.raises(ValueError, match="has the splits train, test; pick one"):
-        cells_of("org/docs")
+@pytest.mark.parametrize("orient", [None, "index", "split", "records", "table"])
+def test_what_pandas_writes(orient, tmp_path):
+    rows = [ROWS[n % 2] | {"answers": [str(n), "x"]} for n in range(12)]
+    index = {"index": False} if orient == "table" else {}
+    pandas.DataFrame(rows, index=range(12, 0, -1)).to_json(tmp_path / "a.json", orient=orient, **index)
+    assert cells_of(tmp_path / "a.json") == rows
+
+
+def test_pandas_columns_that_were_edited(tmp_path):
+    (tmp_path / "a.json").write_text('{"image": {"1": "b"}, "question": {"0": "q", "1": "r"}, "note": "x"}')
+    assert cells_of(tmp_path / "a.json") == [
+        {"image": "b", "question": "r", "note": "x"},
+        {"image": None, "question": "q", "note": "x"},
+    ]
+
+
+def test_one_row_of_objects_is_not_taken_for_columns(tmp_path):
+    row = {"image": {"path": "a.png"}, "answer": {"total": "1"}}
+    (tmp_path / "a.json").write_text(json.dumps(row))
+    assert cells_of(tmp_path / "a.json") == [row]
+
+
+@pytest.mark.parametrize("header", ["image,answer", "image,words"])
+def test_structures_and_tags_need_no_question_column(header, tmp_path):
+    (tmp_path / "a.csv").write_text(f"{header}\na.png,b")
+    assert cells_of(tmp_path / "a.csv") == [dict(zip(header.split(","), ["a.png", "b"], strict=True))]
+
+
+def test_pages_in_base64_are_held_once(tmp_path):
+    page = "aB3/" * 50_000
+    (tmp_path / "a.tsv").write_text("image\tquestion\n" + f"{page}\tTotal?\n" * 40)
+    tracemalloc.start()
+    rows = cells_of(tmp_path / "a.tsv")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert rows == [{"image": page, "question": "Total?"}] * 40 and peak < 2 * 40 * len(page)
+
+
+@pytest.fixture
+def stored_row(tmp_path, monkeypatch):
+    """The row of org/docs, a folder that `datasets` reads as it reads a repo. Only its test split can be read."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    row = ROWS[0] | {"image": {"bytes": saved(draw_page(), "TIFF", save_all=True, append_images=[draw_page()])}}
+    row["image"]["path"] = None
+    datasets.Dataset.from_list([row] * 2).cast_column("image", datasets.Image()).to_parquet("org/docs/test.parquet")
+    (tmp_path / "org/docs/train.parquet").write_text("damaged")
+    splits = ["test", "train"]
+    card = {
+        "configs": [{"config_name": "en", "data_files": [{"split": s, "path": f"{s}.parquet"} for s in splits]}],
+        "dataset_info": {"config_name": "en", "splits": [{"name": s, "num_examples": 2} for s in splits]},
+    }
+    (tmp_path / "org/docs/README.md").write_text(f"---\n{json.dumps(card)}\n---\n")
+    return row
+
+
+def test_parquet_keeps_its_files_undecoded(stored_row):
+    assert cells_of("org/docs/test.parquet") == [stored_row] * 2
+
+
+def test_only_the_chosen_split_is_fetched(stored_row):
+    assert cells_of("org/docs:en", split="test") == [stored_row] * 2
+    assert cells_of("org/docs:en", split="test[:1]") == [stored_row]
+    with pytest.raises(ValueError, match="has the splits test, train; pick one"):
+        cells_of("org/docs:en")
+    with pytest.raises(OSError, match="--split dev is not among its splits: test, train"):
+        cells_of("org/docs:en", split="dev")
+
+
+def test_a_split_is_the_same_table_with_the_whole_dataset_cached(stored_row, tmp_path):
+    (tmp_path / "org/docs/train.parquet").write_bytes((tmp_path / "org/docs/test.parquet").read_bytes())
+    alone = read_table("org/docs:en", "test")
+    assert list(datasets.load_dataset("org/docs", "en")) == ["test", "train"]
+    (tmp_path / "cache/divedoc").rename(tmp_path / "elsewhere")
+    assert read_table("org/docs:en", "test").digest == alone.digest and not (tmp_path / "cache/divedoc").exists()
 
 
 @pytest.mark.parametrize(

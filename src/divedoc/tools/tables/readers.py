@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import csv
-import io
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import TextIO
 
 from ...base.errors import BadValue, naming
 from ...base.files import file_digest
 from ...batches.messages import is_message
 from ...datasets.columns import ColumnMap, parse_column_map
-from .grids import TableRow, find_header, grid_rows, no_header
+from .grids import Grid, TableRow, find_header, grid_rows, no_header
+from .pandas_json import pandas_rows
 from .stored_datasets import DatasetRows, hub_dataset, parquet_dataset
 from .workbooks import read_sheets
 
@@ -46,20 +48,26 @@ def read_table(source: str, split: str | None = None, column_map: ColumnMap | No
     return Table(rows, path.absolute().parent, file_digest(path))
 
 
-def _text(path: Path) -> str:
-    content = path.read_bytes()
+@contextmanager
+def _open_text(path: Path) -> Iterator[TextIO]:
+    with path.open("rb") as start:
+        encoding = json.detect_encoding(start.read(4))
     try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        with path.open(encoding=encoding, newline="") as stream:
+            yield stream
+    except UnicodeDecodeError:
+        line = path.read_text(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
         raise BadValue(f"is not in UTF-8 (see line {line}); save it as UTF-8, or in Excel as 'CSV UTF-8'") from None
 
 
-def _json(path: Path, _own_columns: Collection[str]) -> list[TableRow]:
-    """JSON Lines, an array, or DocVQA's {"data": [...]}, whichever of the endings it has."""
-    text = _text(path)
+def _json(path: Path, own_columns: Collection[str]) -> list[TableRow]:
+    """JSON Lines, an array, DocVQA's {"data": [...]} or what pandas writes, whichever suffix it has."""
+    with _open_text(path) as stream:
+        text = stream.read()
     whole = _json_row(1, text)
-    rows = whole.cells.get("data") if isinstance(whole.cells, dict) else whole.cells
+    rows = whole.cells
+    if isinstance(rows, dict):
+        rows = pandas_rows(rows, own_columns) or rows.get("data")
     if isinstance(rows, list) and not (rows and is_message(rows[0])):
         return [TableRow(place, row) for place, row in enumerate(rows, 1)]
     if whole.error is None:
@@ -73,23 +81,24 @@ def _json(path: Path, _own_columns: Collection[str]) -> list[TableRow]:
 
 def _json_row(line: int, text: str) -> TableRow:
     try:
-        return TableRow(
-            line, json.loads(text, parse_float=Decimal), text=text
-        )  # so that an answer of 1.50 keeps its digits
+        return TableRow(line, json.loads(text, parse_float=Decimal), text=text)  # An answer of 1.50 keeps its digits.
     except (ValueError, RecursionError) as error:
         return TableRow(line, None, f"is not valid JSON ({error}); write one object a line, or one array of them", text)
 
 
 def _delimited(path: Path, own_columns: Collection[str]) -> list[TableRow]:
     """The delimiter is the one under which a header appears."""
-    text = _text(path)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    csv.field_size_limit(2**31 - 1)  # A cell may hold a page in base64.
+    for delimiter in ",;\t|":
+        if find_header(_delimited_grid(path, delimiter, strict=False), own_columns):
+            return grid_rows(_delimited_grid(path, delimiter, strict=True), own_columns)
+    raise no_header()
 
-    def grid(delimiter: str, *, strict: bool) -> Iterator[tuple[int, Sequence[object]]]:
-        reader, line = (
-            csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict),
-            1,
-        )
+
+def _delimited_grid(path: Path, delimiter: str, *, strict: bool) -> Grid:
+    with _open_text(path) as stream:
+        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=strict)
+        line = 1
         try:
             for cells in reader:
                 yield line, cells
@@ -98,11 +107,6 @@ def _delimited(path: Path, own_columns: Collection[str]) -> list[TableRow]:
             raise BadValue(
                 f'has a stray or unclosed quote from line {line} on ({error}); double it, as in ""'
             ) from None
-
-    for delimiter in ",;\t|":
-        if find_header(grid(delimiter, strict=False), own_columns):
-            return grid_rows(grid(delimiter, strict=True), own_columns)
-    raise no_header()
 
 
 def _workbook(path: Path, own_columns: Collection[str]) -> list[TableRow]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
 from ...base.errors import BadValue, one_line
+from ...base.files import json_bytes, sha256
 from ...hub.repo import hub_step
 from .grids import TableRow
 
@@ -37,10 +39,35 @@ def hub_dataset(source: str, split: str | None) -> Dataset:
     """`source` is OWNER/NAME or OWNER/NAME:CONFIG."""
     datasets, (repo, _, config) = _library(), source.partition(":")
     with hub_step(f"read the dataset {source}", "check its name, or the path if it is a file", repo=f"datasets/{repo}"):
-        splits = [split] if split else datasets.get_dataset_split_names(repo, config or None)
+        if split:
+            return _only_split(repo, config or None, split)
+        splits = datasets.get_dataset_split_names(repo, config or None)
         if len(splits) == 1:
             return datasets.load_dataset(repo, config or None, split=splits[0])
     raise ValueError(f"{source} has the splits {', '.join(splits)}; pick one with --split")
+
+
+def _only_split(repo: str, config: str | None, split: str) -> Dataset:
+    """`load_dataset(split=...)` downloads every split first. `split` may be an expression such as a[:10]+b."""
+    datasets = _library()
+    names = {re.split(r"[\[(]", part)[0].strip() for part in split.split("+")}
+    # In the usual cache, other programs would take these splits for the whole dataset.
+    cache = Path(datasets.config.HF_DATASETS_CACHE, "divedoc", sha256(json_bytes([repo, config, sorted(names)]))[:16])
+    if not any(cache.rglob("dataset_info.json")):
+        whole = datasets.load_dataset_builder(repo, config)
+        if Path(whole.cache_dir).exists() or "all" in names:
+            whole.download_and_prepare()
+            return whole.as_dataset(split)
+    builder = datasets.load_dataset_builder(repo, config, cache_dir=str(cache))
+    if not Path(builder.cache_dir).exists():
+        files = builder.config.data_files
+        if not names <= set(map(str, files)):
+            raise ValueError(f"--split {split} is not among its splits: {', '.join(map(str, files))}")
+        for name in [name for name in files if str(name) not in names]:
+            del files[name]
+        builder.info.splits = None  # Those that the dataset's card lists would be expected.
+        builder.download_and_prepare()
+    return builder.as_dataset(split)
 
 
 def _library() -> ModuleType:
