@@ -82,7 +82,8 @@ def test_what_is_said_and_what_is_learned(p, row, options, text, learned):
         ({"image": A, "system": "In French"} | ASKED, "system='prefix'"),
         ({"image": A, "videos": ["a.mp4"]} | ASKED, "has videos"),
         ({"image": A, "query": {"de": "Wer?"}, "answer": "Ich"}, "none in 'en'"),
-        ({"image": A, "ground_truth": '{"gt_parse": {"menu": 1}}'}, "without questions"),
+        ({"image": A, "ground_truth": '{"meta": {"menu": 1}}'}, "without a gt_parse"),
+        ({"image": A, "answer": "Me"}, "needs messages, question"),
         ({"image": A, "messages": [user("a"), assistant("b") | {"loss": False}]}, "no answer to learn"),
         ({"image": A, "messages": [user("a"), assistant("b") | {"weight": 0.5}]}, "learned or not"),
         ({"image": A, "regions": []} | ASKED, "both an answer and regions"),
@@ -92,6 +93,46 @@ def test_what_is_said_and_what_is_learned(p, row, options, text, learned):
 def test_rows_that_are_refused(p, row, message):
     with pytest.raises(ValueError, match=f"^row 0 .*{message}"):
         p.collator()([row])
+
+
+RECEIPT = {"menu": [{"nm": "Tea", "cnt": 2}, {"nm": "Bun"}], "text": "Thanks"}
+RECEIPT_TEXT = "<s_menu><s_nm>Tea</s_nm><s_cnt>2</s_cnt><sep/><s_nm>Bun</s_nm></s_menu><s_text>Thanks</s_text>"
+
+
+@pytest.mark.parametrize(
+    ("row", "question"),
+    [
+        ({"ground_truth": json.dumps({"gt_parse": RECEIPT, "meta": {"split": "train"}})}, "extract"),
+        ({"ground_truth": {"gt_parses": [RECEIPT, {"menu": "other"}]}}, "extract"),
+        ({"ground_truth": {"gt_parse": RECEIPT}, "question": "Read it"}, "Read it"),
+        *(({name: cell}, "extract") for name in ("answer", "gt_parse") for cell in (RECEIPT, json.dumps(RECEIPT))),
+        ({"question": None, "answers": [RECEIPT]}, "extract"),
+        ({"question": "Read it", "answer": RECEIPT}, "Read it"),
+        ({"prefix": "Read it", "suffix": RECEIPT}, "Read it"),
+        ({"prompt": "Read it", "completion": RECEIPT}, "Read it"),
+        ({"messages": [user("Read it"), assistant(RECEIPT)]}, "Read it"),
+    ],
+)
+def test_a_dict_is_learned_as_a_structure(p, row, question):
+    assert_same(p.collator()([{"image": A} | row]), p(A, question, suffix=RECEIPT_TEXT, return_tensors="pt"))
+
+
+def test_a_structure_keeps_its_digits_and_gains_no_keys(p):
+    answers = [RECEIPT, {"menu": [{"price": "1.50"}], "total": {"cash": "2"}}]
+    stored = datasets.Dataset.from_dict({"answer": answers})[0]
+    assert stored["answer"]["total"] is None
+    assert read(p, {"image": A} | stored)[1] == RECEIPT_TEXT + "<eos>"
+    assert read(p, {"image": A, "ground_truth": '{"gt_parse": {"a": 1.50}}'})[1] == "<s_a>1.50</s_a><eos>"
+    assert read(p, {"image": A, "answer": [{"a": 1}, {"a": 2}]})[1] == "<s_a>1</s_a><sep/><s_a>2</s_a><eos>"
+    assert read(p, {"image": A, "question": "As JSON", "answer": '{"a": 1}'})[1] == '{"a": 1}<eos>'
+
+
+def test_a_structure_that_cannot_be_written_is_refused(p):
+    endless = {}
+    endless["a"] = endless
+    for answer, cause in (endless, "is nested over the limit"), ({"note": "a<sep/>b"}, "would be read as a tag"):
+        with pytest.raises(ValueError, match=f"row 0: the structure .*{cause}"):
+            p.collator()([{"image": A, "answer": answer}])
 
 
 def test_numbered_pages_and_picked_pages_keep_their_order(p):

@@ -12,6 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from ..base.errors import BadType, BadValue
+from ..base.limits import MAX_NESTING
 from ..base.tensors import listed
 from ..batches.messages import is_message
 from ..pages.documents import PageSource, flatten
@@ -23,7 +24,7 @@ COLUMNS = {
     ),
     "messages": ("messages", "conversations"),
     "question": ("question", "query"),
-    "answers": ("answers", "answer", "response"),
+    "answers": ("answers", "answer", "response", "gt_parse"),
     "words": ("words", "tokens"),
     "tags": ("tags", "ner_tags", "labels"),
     "boxes": ("boxes", "bboxes"),
@@ -119,6 +120,16 @@ def parse_exported(value: Any) -> Any:
         if isinstance(parsed := ast.literal_eval(text), (list, dict)):
             return parsed
     return value
+
+
+def without_blanks(value: Any, depth: int = 0) -> Any:
+    """`datasets` fills a struct's absent keys with None, and pandas with NaN."""
+    if depth > 2 * MAX_NESTING:  # A level may be a list of dicts. `json2token` refuses whatever is deeper.
+        return value
+    if isinstance(value, Mapping):
+        return {key: without_blanks(inner, depth + 1) for key, inner in value.items() if not _is_blank(inner)}
+    members = listed(value)
+    return value if members is None else [without_blanks(each, depth + 1) for each in members if not _is_blank(each)]
 
 
 def is_empty(value: object) -> bool:

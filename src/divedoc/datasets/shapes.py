@@ -12,11 +12,14 @@ import numpy as np
 from ..base.errors import BadType, BadValue, shown
 from ..base.tensors import listed
 from ..batches.messages import as_messages, is_message, parse_content, role_of
-from .columns import Cells, is_empty, parse_exported, role_of_column
+from ..generation.structures import STRUCTURE_PROMPT, json2token
+from .columns import Cells, is_empty, parse_exported, role_of_column, without_blanks
 
 Messages = list[dict[str, Any]]
 UNSUPPORTED = ("tools", "videos", "video", "audios", "audio")
 SYSTEM_POLICIES = (None, "prefix", "drop")
+# A dict with "text" and only these keys is a SQuAD-style span or a message part. Any other dict is a structure.
+TEXT_KEYS = {"text", "type", "answer_start", "answer_end", "start", "end", "matched_text", "match_score"}
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,22 @@ class OneOf:
     spellings: Sequence[Any]
 
 
-def _turn(question: object, answers: Sequence[object]) -> Messages:
+def _is_structure(answer: object) -> bool:
+    dicts = [without_blanks(member) for member in listed(answer) or [answer] if isinstance(member, Mapping)]
+    return any("text" not in each or each.keys() - TEXT_KEYS for each in dicts)
+
+
+def _as_text(answer: Any) -> Any:
+    if _is_structure(answer):
+        return json2token(without_blanks(answer))
     # An exact number stands for its digits. A float is refused later, since 1.50 and 1.5 are different answers.
-    spellings = [
-        str(answer) if isinstance(answer, (int, np.integer, Decimal)) and not isinstance(answer, bool) else answer
-        for answer in answers
-        if answer is not None
-    ]
+    return str(answer) if isinstance(answer, (int, np.integer, Decimal)) and not isinstance(answer, bool) else answer
+
+
+def _turn(question: object, answers: Sequence[object]) -> Messages:
+    spellings = [_as_text(answer) for answer in answers if answer is not None]
     asked = [{"role": "user", "content": question}]
-    return asked + [{"role": "assistant", "content": OneOf(spellings)}] * bool(spellings)
+    return [*asked, {"role": "assistant", "content": OneOf(spellings)}] if spellings else asked
 
 
 def _history(cells: Cells) -> Messages:
@@ -57,19 +67,26 @@ def _chat(cells: Cells) -> Messages:
 
 def _question(cells: Cells) -> Messages:
     """DocVQA and its kin, and ms-swift's query and response."""
-    question, answers = cells["question"], cells["answers"]
+    question = STRUCTURE_PROMPT if cells["question"] is None else cells["question"]
     if isinstance(by_language := parse_exported(question), Mapping) and "en" in by_language:
         question = by_language["en"]
     elif isinstance(question, Mapping) and "text" not in question:
         raise BadValue(
             f"has a question in {list(question)}, and none in 'en'; put the one to ask in a column of its own"
         )
-    if cells.name("answers") == "answers":  # Under the other names, text that looks like a list is the answer itself.
+    return _history(cells) + _turn(question, _answers(cells))
+
+
+def _answers(cells: Cells) -> list[object]:
+    answers, name = cells["answers"], cells.name("answers")
+    if answers is None and isinstance(truth := cells.structured("ground_truth"), Mapping):
+        return [truth.get("gt_parse")]
+    if name in ("answers", "gt_parse") or cells["question"] is None:  # Elsewhere, text that spells a list is text.
         answers = parse_exported(answers)
-    if isinstance(answers, Mapping) and "text" in answers:  # as SQuAD has them
+    if isinstance(answers, Mapping) and not _is_structure(answers):
         answers = answers["text"]
-    spellings = listed(answers)
-    return _history(cells) + _turn(question, [answers] if spellings is None else spellings)
+    is_one_structure = name != "answers" and _is_structure(answers)  # such as a list of line items
+    return [answers] if is_one_structure or listed(answers) is None else list(answers)
 
 
 def _cauldron(cells: Cells) -> Messages:
@@ -92,14 +109,17 @@ def _trl(cells: Cells) -> Messages:
 
 
 def _donut(cells: Cells) -> Messages:
-    """`gt_parses` lists a question once for each of its right answers."""
+    """`gt_parses` lists a question once for each of its right answers. A parse without a question is a structure."""
     truth = cells.structured("ground_truth")
     parses = (listed(truth.get("gt_parses")) or [truth.get("gt_parse")]) if isinstance(truth, Mapping) else [None]
     answers: dict[str, list[object]] = {}
     for parse in parses:
-        if not isinstance(parse, Mapping) or not isinstance(parse.get("question"), str):
-            raise BadValue("has a ground_truth without questions; add a question column, and an answer to learn")
-        answers.setdefault(parse["question"], []).append(parse.get("answer"))
+        if not _is_structure(parse):
+            raise BadValue("has a ground_truth without a gt_parse; add one, or a question column and an answer")
+        if isinstance(parse, Mapping) and isinstance(parse.get("question"), str):
+            answers.setdefault(parse["question"], []).append(parse.get("answer"))
+        else:
+            answers.setdefault(STRUCTURE_PROMPT, []).append(parse)
     return [message for question, spellings in answers.items() for message in _turn(question, spellings)]
 
 
@@ -135,14 +155,18 @@ def row_messages(cells: Cells, system: str | None) -> Messages:
                 f"has {role}, which DIVE-Doc cannot take; to train without, pass column_map={{{role!r}: None}}"
             )
     read = next((read for role, read in SHAPES.items() if cells[role] is not None), None)
-    if read is None:
+    if read is None and not any(map(_is_structure, _answers(cells))):
         if empty := [own for usual, own in cells.own_names.items() if role_of_column(usual) in SHAPES]:
             raise BadValue(f"has nothing in its column {empty[0]!r}; fill it in, or remove the row")
         raise BadValue(
             f"has the columns {cells.columns}, but needs {', '.join(SHAPES)} or words, or a column_map that names "
             "one; with Trainer, set remove_unused_columns=False"
         )
-    return _without_system(read(cells), cells["system"], system)
+    messages = (read or _question)(cells)
+    for message in messages:
+        if role_of(message) == "assistant" and isinstance(message.get("content"), Mapping):
+            message["content"] = _as_text(message["content"])
+    return _without_system(messages, cells["system"], system)
 
 
 def _without_system(messages: Messages, column: object, policy: str | None) -> Messages:
