@@ -1,8 +1,11 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from divedoc import anls
+from divedoc.tools.jobs.scoring import field_f1
 
 
 @pytest.mark.parametrize(
@@ -37,3 +40,38 @@ def test_the_anls_package_differs_only_at_the_tie(prediction, answers):
 def test_bad_input(predictions, answers, message):
     with pytest.raises((TypeError, ValueError), match=message):
         anls(predictions, answers)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "truths", "score"),
+    [
+        ([{"a": ["x", "y"], "b": ""}], [{"a": [" y", "x"], "c": None}], 1),
+        ([{"a": ["x", "x"]}], [{"a": "x"}], 2 / 3),
+        ([{"a": {"b": "x"}}], [{"b": "x"}], 0),
+        ([{"a": "X"}], [{"a": "x"}], 0),
+        ([{"a": {"b": "0"}}], [{"a": [{"b": 0}]}], 1),
+        ([{"a": "x"}, {}], [{"a": "x"}, {"a": "x", "b": "y", "c": "z"}], 0.4),
+        ([{"a": "x"}, {"a": "y"}], [{"a": "y"}, {"a": "x"}], 0),
+        ([{}], [{}], 1),
+    ],
+)
+def test_field_f1(predictions, truths, score):
+    assert field_f1(predictions, truths) == pytest.approx(score)
+
+
+def test_field_f1_equals_donuts(data):
+    for case in json.loads((data / "golden-structures.json").read_bytes())["scores"]:
+        assert field_f1(case["predictions"], case["truths"]) == pytest.approx(case["field_f1"], abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "truths", "message"),
+    [
+        ({"a": "x"}, {"a": "x"}, "two lists"),
+        ([{}], [], "1 prediction and 0 truths"),
+        (["<s_a>x</s_a>"], [{}], "row 0 has .* parse text with token2json"),
+    ],
+)
+def test_field_f1_refuses(predictions, truths, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        field_f1(predictions, truths)

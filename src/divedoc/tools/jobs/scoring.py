@@ -1,14 +1,19 @@
-"""Average normalised Levenshtein similarity (ANLS), the score of the DocVQA challenge."""
+"""The DocVQA challenge's average normalised Levenshtein similarity (ANLS), and Donut's field F1."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 from rapidfuzz.distance import Levenshtein
 
 from ...base.errors import BadType, BadValue, counted, each_row, shown
+from ...base.limits import MAX_NESTING
+from ...base.tensors import listed
 
 THRESHOLD = 0.5
+
+Fields = Counter[tuple[str, str]]  # how often a structure has each pair of a dotted path and a value
 
 
 def anls(predictions: Iterable[str], answers: Iterable[Iterable[str] | str]) -> float:
@@ -46,3 +51,48 @@ def _normalised(text: str) -> str:
 def _closeness(a: str, b: str) -> float:
     length = max(len(a.upper()), len(b.upper()), 1)  # The challenge's script measures in capitals, where ß is two.
     return 1 - Levenshtein.distance(a, b) / length
+
+
+def field_f1(predictions: Iterable[object], truths: Iterable[object]) -> float:
+    """The F1 score of the fields of all documents together. A field counts where its path and its value are right.
+
+    >>> field_f1([{"total": "9.00", "date": "3 May"}], [{"total": "8.00", "date": "3 May"}])
+    0.5
+    """
+    if isinstance(predictions, (str, Mapping)) or isinstance(truths, (str, Mapping)):
+        raise TypeError("field_f1 takes two lists, with a parsed structure for each document")
+    predictions, truths = list(predictions), list(truths)
+    if not predictions or len(predictions) != len(truths):
+        raise ValueError(
+            f"got {counted(len(predictions), 'prediction')} and {counted(len(truths), 'truth')}; "
+            "pass one of each for every document, and at least one"
+        )
+    return f1_of(zip(each_row(fields_of, predictions), each_row(fields_of, truths), strict=True))
+
+
+def f1_of(documents: Iterable[tuple[Fields, Fields]]) -> float:
+    """From each document's predicted and true fields. Where neither side has any, nothing is wrong."""
+    matched = total = 0
+    for predicted, true in documents:
+        matched += (predicted & true).total()
+        total += predicted.total() + true.total()
+    return 2 * matched / total if total else 1.0
+
+
+def fields_of(structure: object) -> Fields:
+    if not isinstance(structure, Mapping) and listed(structure) is None:
+        raise BadType(f"has {shown(structure)} where a dict or a list should be; parse text with token2json first")
+    return Counter(_leaves(structure, (), 0))
+
+
+def _leaves(value: object, path: tuple[str, ...], depth: int) -> Iterator[tuple[str, str]]:
+    if depth > 2 * MAX_NESTING + 1:  # Each level may be a dict inside a list.
+        raise BadValue(f"is nested over the limit of {MAX_NESTING} deep; flatten it")
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _leaves(inner, (*path, str(key)), depth + 1)
+    elif (members := listed(value)) is not None:
+        for member in members:
+            yield from _leaves(member, path, depth + 1)
+    elif value is not None and (text := str(value).strip()):
+        yield ".".join(path), text
