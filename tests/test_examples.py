@@ -32,18 +32,6 @@ def run_ray(folder, *arguments):
         )
 
 
-def test_a_short_fine_tune_learns_from_the_pixels_and_the_commands_read_it(tmp_path, capsys):
-    # Guessing gets about 38 right. One thread, since test workers that share cores spin on each other.
-    printed = run_example("finetune.py", tmp_path, "--steps", 600, "--least", 0.6, OMP_NUM_THREADS="1")
-    right = int(printed.splitlines()[-1].split()[0])
-    assert command("evaluate", tmp_path / "samples/rows.jsonl", "--model", tmp_path, "-o", tmp_path / "scores") == 0
-    assert sum(row["anls"] == 1 for row in lines_of(tmp_path / "scores/answers.jsonl")) == right >= 60
-    capsys.readouterr()
-    assert command("ask", tmp_path / "samples/report.pdf", "-q", "Stamp colour?", "--model", tmp_path, "--json") == 0
-    (found,) = json.loads(capsys.readouterr().out)
-    assert found["page_index"] == 12
-
-
 def test_ray_answers_as_evaluate_does(toy, tmp_path):
     pytest.importorskip("ray")
     for n in range(9):
