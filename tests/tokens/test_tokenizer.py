@@ -37,18 +37,17 @@ def test_tokens_added_later_are_used(page):
     assert processor(page, "", suffix="<cell><row>").labels[0][-3:] == [1513, 1514, 1]
 
 
-@pytest.mark.parametrize("before", ["", "a" * 500], ids=["short", "long"])
 @pytest.mark.parametrize("special", [False, True])
 @pytest.mark.parametrize("left_behind", [{}, {"truncation": True, "max_length": 2}, {"split_special_tokens": True}])
-def test_a_piece_of_the_vocabulary_that_is_registered_later_is_used(page, before, special, left_behind):
+def test_a_piece_of_the_vocabulary_that_is_registered_later_is_used(page, special, left_behind):
     processor = tiny()
-    spelled = processor(page, "", suffix=f"{before}<0x41>").labels[0]
+    spelled = processor(page, "", suffix="<0x41>").labels[0]
     size = len(processor.tokenizer)
     processor.tokenizer.add_tokens(["<0x41>"], special_tokens=special)
     processor.tokenizer("abc", **left_behind)
     assert len(processor.tokenizer) == size
     piece = processor.tokenizer.convert_tokens_to_ids("<0x41>")
-    assert processor(page, "", suffix=f"{before}<0x41>").labels[0] == [*spelled[:-7], piece, 1]
+    assert processor(page, "", suffix="<0x41>").labels[0] == [*spelled[:-7], piece, 1]
 
 
 def test_tokenizers_that_would_garble_a_row_are_refused(p, page):

@@ -15,7 +15,6 @@ from ..base.errors import BadValue
 
 IMAGE_TOKEN = "<image>"
 REGION_TOKENS = (*(f"<loc{index:04}>" for index in range(1024)), *(f"<seg{index:03}>" for index in range(128)))
-QUICK_TEXTS, QUICK_LENGTH = 6, 400  # Beyond these, listing the added tokens is quicker than encoding twice.
 
 # Byte-level vocabularies spell a printable byte as itself, and the other 68, in order, from U+0100 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -80,20 +79,14 @@ class Vocabulary:
         controls = (self.bos, self.eos, str(tokenizer.pad_token), IMAGE_TOKEN)
         self.bos_id, self.eos_id, self.pad_id, self.image_id = ids = [self.token_id(token) for token in controls]
         self.controls = dict(zip(controls, ids, strict=True))
-        self._quick_texts = QUICK_TEXTS
-        self._last = _snapshots.get(tokenizer) or self._renewed()
-        if self._last.controls.keys() != self.controls.keys():
-            self._last = self._renewed()
 
     @cached_property
-    def _current(self) -> Snapshot:
+    def _snapshot(self) -> Snapshot:
         """Users may add tokens at any time. The library tells of that only by listing them all, which takes 1 ms."""
-        self._quick_texts = 0
-        return self._last if len(self._backend.get_added_tokens_decoder()) == len(self._last.added) else self._renewed()
-
-    def _renewed(self) -> Snapshot:
-        snapshot = _snapshots[self._tokenizer] = Snapshot(self._backend, self.controls)
-        return snapshot
+        last, added = _snapshots.get(self._tokenizer), self._backend.get_added_tokens_decoder()
+        if last is None or last.controls != self.controls or len(last.added) != len(added):
+            last = _snapshots[self._tokenizer] = Snapshot(self._backend, self.controls)
+        return last
 
     @cached_property
     def newline(self) -> list[int]:
@@ -105,7 +98,7 @@ class Vocabulary:
 
     @property
     def special_ids(self) -> set[int]:
-        return self._current.special_ids
+        return self._snapshot.special_ids
 
     def token_id(self, token: str) -> int:
         id_ = self._backend.token_to_id(token)
@@ -115,33 +108,21 @@ class Vocabulary:
 
     @property
     def size(self) -> int:
-        return max(self._backend.get_vocab_size(with_added_tokens=False), max(self._current.added) + 1)
+        return max(self._backend.get_vocab_size(with_added_tokens=False), max(self._snapshot.added) + 1)
 
     def encode(self, text: str) -> list[int]:
         """Ids of a question or an answer. Control tokens spelled in it stay text; loc and seg tokens are tokens."""
-        if not text:
-            return []
-        if self._quick_texts > 0 and len(text) <= QUICK_LENGTH and self._is_untouched:
-            self._quick_texts -= 1
-            ids = self._encode(self._last.prose, text).ids
-            if ids == self._backend.encode(text, add_special_tokens=False).ids:  # so no new token bears on this text
-                return ids
-        return self._encode(self._current.prose, text).ids
-
-    @property
-    def _is_untouched(self) -> bool:
-        """A user's own call of the tokenizer leaves its options set."""
-        return not (self._backend.truncation or self._backend.encode_special_tokens)
+        return self._encode(self._snapshot.prose, text).ids
 
     def encode_words(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Ids, each one's word, and its character span in that word. No piece spans words, and all of it is text."""
-        pieces = self._encode(self._current.plain, list(words))
+        pieces = self._encode(self._snapshot.plain, list(words))
         offsets = np.array(pieces.offsets, np.int64).reshape(-1, 2)
         return np.array(pieces.ids, np.int64), np.array(pieces.word_ids, np.int64), offsets
 
     def token_bytes(self, id_: int) -> bytes:
         """What a token spells, which may be part of a character. An id beyond the vocabulary spells nothing."""
-        spellings = self._current.spellings
+        spellings = self._snapshot.spellings
         if id_ not in spellings:
             token = self._backend.id_to_token(id_) if id_ >= 0 else None
             if token is None:
