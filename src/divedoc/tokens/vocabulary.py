@@ -33,26 +33,26 @@ def clone_backend(backend: Tokenizer, added: Iterable[AddedToken]) -> Tokenizer:
 
 
 class Snapshot:
-    """A tokenizer's added tokens, and what is made of them. It never changes, so threads can share it."""
+    """A tokenizer's added tokens, and the private tokenizers built from them. They never change, so threads can share them."""
 
     def __init__(self, backend: Tokenizer, controls: Mapping[str, int]) -> None:
         self._backend, self.controls = backend, controls
         self.added: dict[int, AddedToken] = dict(sorted(backend.get_added_tokens_decoder().items()))
         self.special_ids = {id_ for id_, token in self.added.items() if token.special}
-        self.spellings: dict[int, bytes] = {}
-        self.prose = self._spelling_out(set(controls.values()))
-        if backend.decode(self.prose.encode("\n").ids) != "\n":
+        self.token_bytes: dict[int, bytes] = {}
+        self.prompt_tokenizer = self._treating_as_text(set(controls.values()))
+        if backend.decode(self.prompt_tokenizer.encode("\n").ids) != "\n":
             raise ValueError(
                 "the tokenizer cannot spell the newline that ends every question; use one like PaliGemma's"
             )
 
     @cached_property
-    def plain(self) -> Tokenizer:
+    def word_tokenizer(self) -> Tokenizer:
         regions = set(REGION_TOKENS)
         region_ids = {id_ for id_, token in self.added.items() if token.content in regions}
-        return self._spelling_out({*self.special_ids, *self.controls.values(), *region_ids})
+        return self._treating_as_text({*self.special_ids, *self.controls.values(), *region_ids})
 
-    def _spelling_out(self, ids: set[int]) -> Tokenizer:
+    def _treating_as_text(self, ids: set[int]) -> Tokenizer:
         """A tokenizer that treats these added tokens as ordinary text."""
         flags = ("single_word", "lstrip", "rstrip", "normalized")
         clone = clone_backend(
@@ -112,18 +112,18 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """Ids of a question or an answer. Control tokens spelled in it stay text; loc and seg tokens are tokens."""
-        return self._encode(self._snapshot.prose, text).ids
+        return self._encode(self._snapshot.prompt_tokenizer, text).ids
 
     def encode_words(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Ids, each one's word, and its character span in that word. No piece spans words, and all of it is text."""
-        pieces = self._encode(self._snapshot.plain, list(words))
+        pieces = self._encode(self._snapshot.word_tokenizer, list(words))
         offsets = np.array(pieces.offsets, np.int64).reshape(-1, 2)
         return np.array(pieces.ids, np.int64), np.array(pieces.word_ids, np.int64), offsets
 
     def token_bytes(self, id_: int) -> bytes:
         """What a token spells, which may be part of a character. An id beyond the vocabulary spells nothing."""
-        spellings = self._snapshot.spellings
-        if id_ not in spellings:
+        known = self._snapshot.token_bytes
+        if id_ not in known:
             token = self._backend.id_to_token(id_) if id_ >= 0 else None
             if token is None:
                 spelled = b""
@@ -134,8 +134,8 @@ class Vocabulary:
                 text = self._backend.decode([*self.newline, id_], skip_special_tokens=False)[1:]
                 partial = "\ufffd" in text and all(character in _BYTE_OF for character in token)
                 spelled = bytes(_BYTE_OF[character] for character in token) if partial else text.encode()
-            spellings[id_] = spelled
-        return spellings[id_]
+            known[id_] = spelled
+        return known[id_]
 
     def _encode(self, tokenizer: Tokenizer, text: str | list[str]) -> Encoding:
         try:
