@@ -22,9 +22,7 @@ PREFIX, CAUSAL = 0, 1  # token types: attended in both directions, or only backw
 CUTS_ANSWERS = {"longest_first": (False, True), "only_first": (False,), "only_second": (True,)}
 
 Ids = Sequence[int] | np.ndarray
-FillValues = Mapping[
-    str, int | tuple[int, int]
-]  # further columns, each with the value that stands where no segment has one
+FillValues = Mapping[str, int | tuple[int, int]]  # column names, each with its value where no segment gives one
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,31 +126,24 @@ def as_kind(values: np.ndarray, options: Options) -> Numbers:
 def _stack(
     rows: Sequence[Row], width: int, vocabulary: Vocabulary, options: Options, extras: FillValues
 ) -> dict[str, np.ndarray]:
-    blanks: FillValues = {"input_ids": vocabulary.pad_id, "token_type_ids": PREFIX, "attention_mask": 0, **extras}
-    batch: dict[str, np.ndarray] = {
-        name: np.full((len(rows), width, *np.shape(blank)), blank, _dtype(blank)) for name, blank in blanks.items()
-    }
+    fill_values: FillValues = {"input_ids": vocabulary.pad_id, "token_type_ids": PREFIX, "attention_mask": 0, **extras}
+    batch: dict[str, np.ndarray] = {}
+    for name, fill in fill_values.items():
+        dtype = np.bool_ if isinstance(fill, bool) else np.int64
+        batch[name] = np.full((len(rows), width, *np.shape(fill)), fill, dtype)
     for index, row in enumerate(rows):
-        first = start = width - row_length(row) if options.padding_side == "left" else 0
+        start = width - row_length(row) if options.padding_side == "left" else 0
         for segment in row:
-            span = index, slice(start, start := start + len(segment.ids))
-            batch["input_ids"][span] = segment.ids
-            if segment.type_id:
-                batch["token_type_ids"][span] = segment.type_id
-            columns = (
-                {"labels": segment.ids, "assistant_masks": 1}
-                if segment.is_answer and segment.is_learned
-                else segment.columns
-            )
+            stop = start + len(segment.ids)
+            columns = {"input_ids": segment.ids, "token_type_ids": segment.type_id, "attention_mask": 1}
+            if segment.is_answer and segment.is_learned:
+                columns |= {"labels": segment.ids, "assistant_masks": 1}
+            columns |= segment.columns
             for name in columns.keys() & batch.keys():
-                batch[name][span] = columns[name]
-        batch["attention_mask"][index, first:start] = 1
+                batch[name][index, start:stop] = columns[name]
+            start = stop
     if options.return_mm_token_type_ids:
         batch["mm_token_type_ids"] = (batch["input_ids"] == vocabulary.image_id).astype(np.int64)
     if not options.return_attention_mask:
         del batch["attention_mask"]
     return batch
-
-
-def _dtype(blank: object) -> type:
-    return np.bool_ if isinstance(blank, bool) else np.int64
