@@ -28,7 +28,7 @@ from .batches.batch import LABELS, batch_rows, labels_if_answered, make_batch, t
 from .batches.call import Call, access_of
 from .batches.chat import Chat, choose_template, take_variables
 from .batches.messages import ChatMessage, is_message
-from .batches.plain_call import question_examples
+from .batches.pairing import question_examples
 from .datasets.collator import Collator
 from .datasets.content import ContentKind
 from .generation.answering import Answer, answer_documents, pair_documents
@@ -59,8 +59,7 @@ from .tagging.entities import Entity, decode_entities, segmentation_tags
 from .tagging.word_batches import WordLists, make_word_batch, word_examples
 from .tagging.words import Boxes, LabelNames, Tagger, Tags
 from .tokens.conversation import CHAT_TEMPLATE, Templates
-from .tokens.expansion import expand_image_tokens
-from .tokens.marks import Texts, as_texts
+from .tokens.marks import Texts, as_texts, expand_image_tokens
 from .tokens.tokenizer import PREFERENCES, adopt_tokenizer, vocabulary_name
 from .tokens.vocabulary import IMAGE_TOKEN, Vocabulary
 
