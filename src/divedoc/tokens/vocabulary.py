@@ -33,7 +33,7 @@ def clone_backend(backend: Tokenizer, added: Iterable[AddedToken]) -> Tokenizer:
 
 
 class Snapshot:
-    """A tokenizer's added tokens, and the private tokenizers built from them. They never change, so threads can share them."""
+    """A tokenizer's added tokens, and the private tokenizers built from them. Threads share it, unchanged."""
 
     def __init__(self, backend: Tokenizer, controls: Mapping[str, int]) -> None:
         self._backend, self.controls = backend, controls
@@ -112,7 +112,7 @@ class Vocabulary:
 
     def encode(self, text: str) -> list[int]:
         """Ids of a question or an answer. Control tokens spelled in it stay text; loc and seg tokens are tokens."""
-        return self._encode(self._snapshot.prompt_tokenizer, text).ids
+        return self._encode(self._snapshot.prompt_tokenizer, text).ids if text else []
 
     def encode_words(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Ids, each one's word, and its character span in that word. No piece spans words, and all of it is text."""
