@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import assistant, draw_page, tiny, user
+from helpers import assistant, draw_page, lively_stub, tiny, user
 from transformers import AutoModelForImageTextToText, AutoModelForTokenClassification, pipeline
 
 from divedoc import StubForConditionalGeneration, StubForTokenClassification
@@ -46,7 +46,9 @@ def test_padding_and_filler_pages_leave_the_loss_unchanged(p, model):
 
 
 @pytest.mark.parametrize("options", [{}, {"num_beams": 2}])
-def test_generation_is_the_same_batched_alone_and_uncached(p, model, options):
+def test_generation_is_the_same_batched_alone_and_uncached(p, options):
+    model = lively_stub(p)
+
     def answers(rows, **more):
         inputs = p.collator(mode="predict", max_pages=2)(rows)
         output = model.generate(
@@ -56,8 +58,8 @@ def test_generation_is_the_same_batched_alone_and_uncached(p, model, options):
 
     together, uncached, alone = answers(ROWS), answers(ROWS, use_cache=False), [answers([row]) for row in ROWS]
     assert together[0] == uncached[0] == [texts[0] for texts, _ in alone]
-    torch.testing.assert_close(together[1], uncached[1])
-    torch.testing.assert_close(together[1], torch.cat([logits for _, logits in alone]))
+    torch.testing.assert_close(together[1], uncached[1], atol=1e-4, rtol=0)
+    torch.testing.assert_close(together[1], torch.cat([logits for _, logits in alone]), atol=1e-4, rtol=0)
 
 
 def test_stop_words_end_generation(p, model):
@@ -77,7 +79,8 @@ def test_stop_words_end_generation(p, model):
     assert p.decode_answers(beams, inputs, [stop])[0] == ""
 
 
-def test_saved_stubs_load_by_auto_class_and_serve_the_pipeline(p, model, tmp_path):
+def test_saved_stubs_load_by_auto_class_and_serve_the_pipeline(p, tmp_path):
+    model = lively_stub(p)
     model.save_pretrained(tmp_path)
     p.save_pretrained(tmp_path)
     assert (tmp_path / "model.safetensors").exists()
@@ -87,11 +90,15 @@ def test_saved_stubs_load_by_auto_class_and_serve_the_pipeline(p, model, tmp_pat
     )
     p.check_model(loaded)
     assert torch.equal(loaded(**inputs).logits, model(**inputs).logits)
-    expected = p.decode(model.generate(**inputs, max_new_tokens=4)[0, -4:], skip_special_tokens=True)
     answer = pipeline("image-text-to-text", model=str(tmp_path), trust_remote_code=True, device="cpu")
-    options = {"max_new_tokens": 4, "return_full_text": False}
-    assert answer(A, text="Who?", **options)[0]["generated_text"] == expected
-    assert answer(text=[user("Who?", A)], **options)[0]["generated_text"] == expected
+    options, answers = {"max_new_tokens": 4, "return_full_text": False}, set()
+    for page, question in (A, "Who?"), (B, "Who?"), (A, "And where?"):
+        generated = model.generate(**p(page, question, return_tensors="pt"), max_new_tokens=4)
+        expected = p.decode(generated[0, -4:], skip_special_tokens=True)
+        assert answer(page, text=question, **options)[0]["generated_text"] == expected
+        assert answer(text=[user(question, page)], **options)[0]["generated_text"] == expected
+        answers.add(expected)
+    assert len(answers) == 3
 
 
 def test_the_tagging_head_learns_through_the_collator(p, tmp_path):
