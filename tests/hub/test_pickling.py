@@ -65,6 +65,12 @@ def test_remote_code_unpickles_where_the_repo_was_never_loaded(tmp_path):
     assert_same(pickle.loads((tmp_path / "out").read_bytes()), collate(ROWS))
 
 
+def test_a_pickle_carries_the_source_once():
+    processor = AutoProcessor.from_pretrained(ROOT, trust_remote_code=True, size=64, image_seq_length=4)
+    for content in processor.collator(), [processor, processor.image_processor, copy.deepcopy(processor)]:
+        assert pickle.dumps(content).count(b"class DIVEdocImageProcessor(") == 1
+
+
 @pytest.mark.parametrize("read_in_worker", [False, True])
 def test_only_bytes_leave_a_worker_unless_it_reads_them(p, read_in_worker):
     collate = p.collator(dtype="bfloat16", max_pages=2, image_mean=0.3)

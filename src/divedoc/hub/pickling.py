@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, SupportsIndex
@@ -20,19 +21,22 @@ REMOTE_CODE = "transformers_modules"
 
 class Portable:
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        # Imported here, because this file also runs where its siblings are not there yet.
-        from .flatten import IMAGE_PROCESSOR, PROCESSOR, flat_name, hub_modules
-
         reduced = super().__reduce_ex__(2)
-        cls = type(self)
-        package, _, module = cls.__module__.rpartition(".")
+        package, _, module = type(self).__module__.rpartition(".")
         if package != __package__ or not package.startswith(REMOTE_CODE):
             return reduced
         # AutoImageProcessor fetches only its own modules.
-        entry = PROCESSOR if Path(__file__).with_name(flat_name(PROCESSOR)).exists() else IMAGE_PROCESSOR
-        scope = {"sources": hub_modules(entry), "package": package, "module": module, "name": cls.__name__}
+        entry = "processing" if Path(__file__).with_name("processing_divedoc.py").exists() else "image_processing"
+        scope = {"sources": _sources(entry), "package": package, "module": module, "name": type(self).__name__}
         program = f"exec(sources[{Path(__file__).name!r}], globals()) or restore(sources, package, module, name)"
         return eval, (program, scope), reduced[2]
+
+
+@cache  # A pickle stores an object once, however many others refer to it.
+def _sources(entry: str) -> dict[str, bytes]:
+    from .flatten import hub_modules  # Imported here, because this file also runs before its siblings are there.
+
+    return hub_modules(entry)
 
 
 def restore(sources: dict[str, bytes], package: str, module: str, name: str) -> object:
