@@ -9,20 +9,21 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 from PIL import ExifTags, Image
 from transformers import ProcessorMixin
 from transformers.image_processing_utils import BaseImageProcessor
 
-from ..base.files import sha256
+from ..base.files import json_bytes, sha256
 from ..base.settings import Settings
 from ..tokens.conversation import CHAT_TEMPLATE, is_builtin_template, split_templates
 from ..tokens.tokenizer import vocabulary_name
 from ..tokens.vocabulary import Vocabulary
 from .digests import REFERENCE_DIGESTS, REFERENCE_SETTINGS
+from .parts import TOKEN_FLAGS
 from .versions import library_versions
-from .vocabulary_digest import vocabulary_digest
 
 Digests = dict[str, str]
 Fingerprints = dict[str, Digests]  # by stage: "pixels" and "tokens"
@@ -100,6 +101,16 @@ def token_digests(processor: ProcessorMixin) -> Digests:
     # Spelled by json.dumps as it is by default, since recorded digests depend on each byte.
     digests = {name: sha256(json.dumps(value, sort_keys=True).encode()) for name, value in tokens.items()}
     return digests | {"vocabulary": vocabulary_digest(tokenizer.backend_tokenizer.to_str())}
+
+
+def vocabulary_digest(tokenizer_json: str | bytes) -> str:
+    """It covers what decides the ids, and none of the spelling in which versions of the tokenizers library differ."""
+    content = json.loads(tokenizer_json)
+    model, tokens = content["model"], content["added_tokens"]
+    pieces = sorted(model["vocab"].items(), key=itemgetter(1)) if isinstance(model["vocab"], dict) else model["vocab"]
+    merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in model.get("merges", ())]
+    added = sorted([token[field] for field in ("id", "content", *TOKEN_FLAGS)] for token in tokens)
+    return sha256(json_bytes([pieces, merges, added], one_line=True))
 
 
 def behaviour_settings(processor: ProcessorMixin) -> dict[str, object]:

@@ -19,7 +19,8 @@ from ..tokens.tokenizer import TOKEN_ROLES, assemble, tokenizer_files
 from .flatten import PROCESSOR, hub_modules
 from .names import CONFIG, FORMAT_VERSION, IMAGE_CONFIG, TEMPLATE, TOKENIZER_CONFIG, UNFINISHED, VOCABULARY
 from .repo import Repo
-from .vocabulary_digest import FLAGS
+
+TOKEN_FLAGS = ("special", "single_word", "lstrip", "rstrip", "normalized")
 
 
 def processor_files(
@@ -83,7 +84,7 @@ def _listed_tokens(repo: Repo, config: Mapping[str, Any]) -> list[tuple[int | No
 
     def token(given: Any, **flags: bool) -> AddedToken:
         fields: dict[str, Any] = {"content": given, **flags} if isinstance(given, str) else flags | given
-        return AddedToken(fields["content"], **{flag: fields[flag] for flag in FLAGS if flag in fields})
+        return AddedToken(fields["content"], **{flag: fields[flag] for flag in TOKEN_FLAGS if flag in fields})
 
     numbered = {int(id_): token(given) for id_, given in config.get("added_tokens_decoder", {}).items()}
     if not numbered and "vocabulary" not in config and repo.find("added_tokens.json"):

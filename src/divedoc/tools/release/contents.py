@@ -13,7 +13,6 @@ from ...hub.names import CONFIG, DATA_FILES, IMAGE_CONFIG, SHADOWING_FILES, TOKE
 from ...hub.repo import Repo
 from ...hub.stored import own_modules
 from ...hub.versions import library_versions
-from ...hub.vocabulary_digest import vocabulary_digest
 from .lock import LOCK, Lock, changed_behaviour
 
 PACKAGE_FOLDER = "src/divedoc"
@@ -36,6 +35,8 @@ def recorded_behaviour(repo: Repo, *, vocabulary: bool) -> dict[str, dict[str, s
     recorded = repo.json(CONFIG).get("fingerprints") or {}
     recorded.get("tokens", {}).pop("vocabulary", None)
     if recorded and vocabulary:
+        from ...hub.fingerprints import vocabulary_digest
+
         try:
             recorded.setdefault("tokens", {})["vocabulary"] = vocabulary_digest(repo.path(VOCABULARY).read_bytes())
         except (KeyError, TypeError, ValueError):
