@@ -149,6 +149,16 @@ def test_other_behaviour_needs_a_new_major_version(hub, push):
     assert set(hub.repos[NAME].tags.values()) == {hub.repos[NAME].head}
 
 
+def test_another_vocabulary_needs_a_new_major_version(hub, push, tmp_path):
+    for name in "cell", "line":
+        processor = tiny()
+        processor.tokenizer.add_tokens([f"<{name}>"])
+        processor.save_pretrained(tmp_path / name)
+    push("1.0.0", None, None, saved=str(tmp_path / "cell"))
+    with pytest.raises(ValueError, match=r"\(tokens/vocabulary\), so the major version must rise"):
+        push("1.1.0", None, None, saved=str(tmp_path / "line"))
+
+
 def test_a_dry_run_writes_nothing(hub, push):
     lines = push(dry_run=True)
     assert f"create {NAME} (private)" in lines and "tag v1.0.0" in lines and not hub.repos

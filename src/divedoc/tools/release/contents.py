@@ -13,7 +13,7 @@ from ...hub.names import CONFIG, DATA_FILES, IMAGE_CONFIG, SHADOWING_FILES, TOKE
 from ...hub.repo import Repo
 from ...hub.stored import own_modules
 from ...hub.versions import library_versions
-from .lock import LOCK, Lock, changed_behaviour
+from .lock import LOCK, Lock, changed_fingerprints
 
 PACKAGE_FOLDER = "src/divedoc"
 
@@ -26,22 +26,26 @@ def loaded_files(repo: Repo) -> dict[str, bytes]:
     return files | own_modules(repo)
 
 
-def recorded_behaviour(repo: Repo, *, vocabulary: bool) -> dict[str, dict[str, str]]:
-    """The recorded fingerprints, to compare with another release's.
+def changed_behaviour(old: Repo, new: Repo) -> list[str] | None:
+    """The old release's fingerprints that the new one does not match. None where either records none."""
+    old_digests, new_digests = (release.json(CONFIG).get("fingerprints") for release in (old, new))
+    if not (old_digests and new_digests):
+        return None
+    # The vocabularies are compared by their files, which may have been edited, and which release 1 did not digest.
+    old_digests.get("tokens", {}).pop("vocabulary", None)
+    changed = changed_fingerprints(old_digests, new_digests)
+    if old.read(VOCABULARY) != new.read(VOCABULARY) and _vocabulary_digest(old) != _vocabulary_digest(new):
+        changed.append("tokens/vocabulary")
+    return changed
 
-    The vocabulary's is taken from its file, which may have been edited since, and which release 1 did not digest.
-    That takes a second, so leave it out where the two files are equal.
-    """
-    recorded = repo.json(CONFIG).get("fingerprints") or {}
-    recorded.get("tokens", {}).pop("vocabulary", None)
-    if recorded and vocabulary:
-        from ...hub.fingerprints import vocabulary_digest
 
-        try:
-            recorded.setdefault("tokens", {})["vocabulary"] = vocabulary_digest(repo.path(VOCABULARY).read_bytes())
-        except (KeyError, TypeError, ValueError):
-            raise ValueError(f"{VOCABULARY} in {repo} is not a tokenizer; fetch it again") from None
-    return recorded
+def _vocabulary_digest(release: Repo) -> str:
+    from ...hub.fingerprints import vocabulary_digest  # Imported here, because it loads torch.
+
+    try:
+        return vocabulary_digest(release.read(VOCABULARY))
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"{VOCABULARY} in {release} is not a tokenizer; fetch it again") from None
 
 
 def stored_settings(repo: Repo) -> dict[str, object]:
@@ -87,7 +91,7 @@ def hashed_files(release: Repo, lock: Lock) -> dict[str, bytes]:
                 f"({library_versions()})"
             )
     recorded = json.loads(files.get(CONFIG, b"{}")).get("fingerprints", {})
-    if cases := changed_behaviour(lock.fingerprints, recorded) or changed_behaviour(recorded, lock.fingerprints):
+    if cases := changed_fingerprints(lock.fingerprints, recorded) or changed_fingerprints(recorded, lock.fingerprints):
         raise ValueError(
             f"{LOCK} and {CONFIG} disagree on the fingerprints {', '.join(cases)}; fetch the release again"
         )

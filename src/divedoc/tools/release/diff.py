@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...hub.names import TEMPLATE, VOCABULARY
+from ...hub.names import TEMPLATE
 from ...hub.repo import Repo
-from .contents import changed_settings, differing, loaded_files, recorded_behaviour, stored_settings
-from .lock import Lock, changed_behaviour
+from .contents import changed_behaviour, changed_settings, differing, loaded_files, stored_settings
+from .lock import Lock
 
 BEHAVIOUR_SETTINGS = ("image_processor.", "region_frame", "tokenizer.", "named_chat_templates.")
 
@@ -13,17 +13,16 @@ BEHAVIOUR_SETTINGS = ("image_processor.", "region_frame", "tokenizer.", "named_c
 def diff_releases(a: str, b: str) -> list[str]:
     old, new = Repo.parse(a), Repo.parse(b)
     old_files, new_files = _files(old), _files(new)
-    vocabulary = old_files.get(VOCABULARY) != new_files.get(VOCABULARY)
-    old_prints, new_prints = (recorded_behaviour(release, vocabulary=vocabulary) for release in (old, new))
     old_settings, new_settings = stored_settings(old), stored_settings(new)
     lines = [
         f"file {name}: {'added' if name not in old_files else 'removed' if name not in new_files else 'changed'}"
         for name in differing(old_files, new_files)
     ]
     lines += changed_settings(old_settings, new_settings)
-    if not (old_prints and new_prints):
+    changed = changed_behaviour(old, new)
+    if changed is None:
         return [*lines, "behaviour unknown: one side records no fingerprints"]
-    if changed := changed_behaviour(old_prints, new_prints):
+    if changed:
         return [*lines, f"behaviour differs: {', '.join(changed)}"]
     unexplained = [
         name

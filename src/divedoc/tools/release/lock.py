@@ -57,10 +57,10 @@ class Lock:
         return json_bytes(asdict(self))
 
 
-def changed_behaviour(older: Mapping[str, Mapping[str, str]], newer: Mapping[str, Mapping[str, str]]) -> list[str]:
+def changed_fingerprints(older: Mapping[str, Mapping[str, str]], newer: Mapping[str, Mapping[str, str]]) -> list[str]:
     """The older release's fingerprints that the newer does not have alike. Those that it adds are no change.
 
-    >>> changed_behaviour({"tokens": {"a": "1", "b": "2"}}, {"tokens": {"a": "1", "b": "3", "c": "4"}})
+    >>> changed_fingerprints({"tokens": {"a": "1", "b": "2"}}, {"tokens": {"a": "1", "b": "3", "c": "4"}})
     ['tokens/b']
     """
     return [

@@ -13,13 +13,13 @@ from huggingface_hub.utils import GatedRepoError, RepositoryNotFoundError
 
 from ...base.files import sha256, write_file
 from ...hub.flatten import is_model_code
-from ...hub.names import MODEL_CONFIG, SHADOWING_FILES, VOCABULARY
+from ...hub.names import MODEL_CONFIG, SHADOWING_FILES
 from ...hub.repo import Repo, hub_step
 from ...hub.stored import own_modules
 from ...processing import DIVEdocProcessor
 from .card import is_untouched
-from .contents import changed_settings, recorded_behaviour, stored_settings
-from .lock import ATTRIBUTES, CARD, LOCK, Lock, changed_behaviour
+from .contents import changed_behaviour, changed_settings, stored_settings
+from .lock import ATTRIBUTES, CARD, LOCK, Lock
 
 Version = tuple[int, ...]
 
@@ -87,7 +87,7 @@ def plan_push(remote: Remote, processor: DIVEdocProcessor, folder: Path, tag: st
                 f"{tag} of {remote.repo} already holds another release, and a tag never moves; raise the version"
             )
         return Plan(already_tagged=True)
-    _check_version(remote, lock, tag)
+    _check_version(remote, folder, tag)
     earlier = Lock.of(remote.head) if remote.head else None
     owned = {LOCK, *earlier.files} if earlier else set()
     changed = [name for name in (*lock.files, LOCK) if not remote.holds(name, (folder / name).read_bytes())]
@@ -127,7 +127,7 @@ def _check_fits(remote: Remote, processor: DIVEdocProcessor) -> None:
             ) from None
 
 
-def _check_version(remote: Remote, lock: Lock, tag: str) -> None:
+def _check_version(remote: Remote, folder: Path, tag: str) -> None:
     """Hold a release to the newest one before it."""
     version = parse_version(tag) or ()
     for newest, name in sorted(((other, name) for name in remote.tags if (other := parse_version(name))), reverse=True):
@@ -135,8 +135,7 @@ def _check_version(remote: Remote, lock: Lock, tag: str) -> None:
         previous = Lock.of(release)
         if previous is None:  # A model's repo may have version tags of its own.
             continue
-        behaviour = recorded_behaviour(release, vocabulary=previous.files.get(VOCABULARY) != lock.files[VOCABULARY])
-        if version[0] <= newest[0] and (changed := changed_behaviour(behaviour, lock.fingerprints)):
+        if version[0] <= newest[0] and (changed := changed_behaviour(release, Repo(folder))):
             raise ValueError(
                 f"{tag} behaves differently from {name} ({', '.join(changed)}), so the major version must rise; "
                 f"push it as {newest[0] + 1}.0.0"
