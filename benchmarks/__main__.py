@@ -7,7 +7,7 @@ from typing import Annotated
 import torch
 import typer
 
-from divedoc.hub.versions import library_versions
+from divedoc.hub.cases import library_versions
 
 from .calls import draw_chart, headline, time_pages
 from .features import features

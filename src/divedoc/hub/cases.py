@@ -6,8 +6,10 @@ Only the processor's public methods are called, so that any release can be check
 from __future__ import annotations
 
 import hashlib
+import platform
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,16 +19,27 @@ from PIL import Image
 from ..base.errors import counted, one_line
 from ..base.files import file_digest, json_bytes, sha256
 from .repo import read_json
-from .versions import library_versions
 
 if TYPE_CHECKING:  # `divedoc verify` reads cases without loading torch.
     from transformers import ProcessorMixin
 
 CASES_FORMAT = 1
 STAGES = {"bytes": "the file's bytes", "decoded": "decoding", "pixels": "pixels", "tokens": "tokens"}
+LIBRARIES = ("transformers", "tokenizers", "pillow", "numpy", "torch", "numba")
 DECODERS = ("pypdfium2", "pillow-heif", "kornia-rs")
 
 Case = dict[str, Any]  # "id", "files" as {"path", "pages"}, "messages" and "digests"
+
+
+def library_versions(*more: str) -> str:
+    """What a report of drift must name."""
+    versions = [f"Python {platform.python_version()}"]
+    for name in *LIBRARIES, *more:
+        try:
+            versions.append(f"{name} {metadata.version(name)}")
+        except metadata.PackageNotFoundError:
+            versions.append(f"{name} absent")
+    return ", ".join(versions)
 
 
 class Digester:

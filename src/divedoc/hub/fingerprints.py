@@ -21,9 +21,9 @@ from ..base.settings import Settings
 from ..tokens.conversation import CHAT_TEMPLATE, is_builtin_template, split_templates
 from ..tokens.tokenizer import vocabulary_name
 from ..tokens.vocabulary import Vocabulary
+from .cases import library_versions
 from .digests import REFERENCE_DIGESTS, REFERENCE_SETTINGS
 from .parts import TOKEN_FLAGS
-from .versions import library_versions
 
 Digests = dict[str, str]
 Fingerprints = dict[str, Digests]  # by stage: "pixels" and "tokens"

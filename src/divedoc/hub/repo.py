@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, get_token, hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub import constants, get_token, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.utils import RepositoryNotFoundError
 
 from ..base.errors import one_line
@@ -71,13 +71,6 @@ class Repo:
         self.commit = self.options["revision"] = path.parts[-1 - len(self._place(name).parts)]
         self._has_served = True
         return path
-
-    def tree(self, folder: str) -> Path:
-        """A folder within the repo, with its files."""
-        if self.folder:
-            return self.folder / folder
-        with hub_step(f"read {folder} from {self}", repo=self.source):
-            return Path(snapshot_download(self.source, allow_patterns=f"{folder}/*", **self.options), folder)
 
     def read(self, name: str) -> bytes:
         return self.path(name).read_bytes()

@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
-
-from transformers import ProcessorMixin
-from transformers.image_processing_utils import BaseImageProcessor
+from typing import Any
 
 from ..base.files import json_bytes, make_folder, write_files
-from .flatten import IMAGE_PROCESSOR, hub_modules
+from .flatten import IMAGE_PROCESSOR, PROCESSOR, flat_name, hub_modules, reachable
 from .names import CONFIG, IMAGE_CONFIG, SHADOWING_FILES, UNFINISHED
 from .repo import Repo
-from .stored import own_config, own_modules
 
 # What transformers passes to every saver. None of it bears on these files.
 IGNORED_KWARGS = {"max_shard_size", "safe_serialization", "save_jinja_files", "legacy_serialization"}
 IDENTITY = {"processor_class": "DIVEdocProcessor", "auto_map": {"AutoProcessor": "processing_divedoc.DIVEdocProcessor"}}
+
+
+def own_config(repo: Repo) -> dict[str, Any]:
+    """Empty where the processor there is another's, or there is none."""
+    with suppress(FileNotFoundError, ValueError):
+        config = repo.json(CONFIG)
+        if "format_version" in config or UNFINISHED in config:
+            return config
+    return {}
+
+
+def own_modules(repo: Repo) -> dict[str, bytes]:
+    """Our entry module there, and what it imports. A name alone proves nothing: DIVE-Doc's model files end alike."""
+    modules = {}
+
+    def read(name: str) -> str:
+        with suppress(FileNotFoundError):
+            modules[name] = repo.read(name)
+        return modules.get(name, b"").decode(errors="replace")
+
+    if own_config(repo):
+        reachable(flat_name(PROCESSOR), read)
+    return modules
 
 
 def write_processor(folder: Path, files: Mapping[str, bytes], retire: Iterable[str] = ()) -> list[str]:
@@ -42,7 +63,7 @@ def write_image_processor(folder: Path, config: Mapping[str, object]) -> list[st
 
 
 def save_and_push(
-    owner: ProcessorMixin | BaseImageProcessor,
+    owner: Any,
     write: Callable[[Path], list[str]],
     folder: Path,
     push: bool,

@@ -6,7 +6,7 @@ from transformers import AutoProcessor, ProcessorMixin
 
 from ...embedded import embedded_processor
 from ...hub.repo import Repo
-from ...hub.stored import own_config
+from ...hub.save import own_config
 from ...processing import DIVEdocProcessor
 
 

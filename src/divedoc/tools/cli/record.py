@@ -10,9 +10,8 @@ from typing import Any, cast
 from tqdm import tqdm
 
 from ...base.files import json_bytes, make_folder, sha256, write_file
-from ...hub.cases import CASES_FORMAT, DECODERS, Digester
+from ...hub.cases import CASES_FORMAT, DECODERS, Digester, library_versions
 from ...hub.repo import Repo, read_json
-from ...hub.versions import library_versions
 from ...pages.documents import Document, open_document
 from ...sources.source_file import File
 from ...tokens.conversation import Message

@@ -16,8 +16,7 @@ from ...hub.names import CONFIG, UNFINISHED, VOCABULARY
 from ...hub.parts import read_tokenizer
 from ...hub.pins import IMAGE_SETTINGS, Pin, pinned_tokenizer
 from ...hub.repo import Repo
-from ...hub.save import write_processor
-from ...hub.stored import own_config
+from ...hub.save import own_config, write_processor
 from ...image_processing import DIVEdocImageProcessor
 from ...processing import DIVEdocProcessor
 from .card import GEMMA_NOTICE, has_gemma_vocabulary, is_untouched, model_card

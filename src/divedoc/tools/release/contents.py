@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from huggingface_hub import snapshot_download
+
 from ...base.files import sha256
+from ...hub.cases import library_versions
 from ...hub.flatten import PROCESSOR, hub_modules
 from ...hub.names import CONFIG, DATA_FILES, IMAGE_CONFIG, SHADOWING_FILES, TOKENIZER_CONFIG, VOCABULARY
-from ...hub.repo import Repo
-from ...hub.stored import own_modules
-from ...hub.versions import library_versions
+from ...hub.repo import Repo, hub_step
+from ...hub.save import own_modules
 from .lock import LOCK, Lock, changed_fingerprints
 
 PACKAGE_FOLDER = "src/divedoc"
@@ -22,8 +25,16 @@ def loaded_files(repo: Repo) -> dict[str, bytes]:
     """Those that `AutoProcessor` reads or runs. The checkout runs its package, so that counts."""
     files = {name: path.read_bytes() for name in (*DATA_FILES, *SHADOWING_FILES) if (path := repo.find(name))}
     if repo.find(f"{PACKAGE_FOLDER}/processing.py"):
-        return files | hub_modules(PROCESSOR, repo.tree(PACKAGE_FOLDER))
+        return files | hub_modules(PROCESSOR, _package_folder(repo))
     return files | own_modules(repo)
+
+
+def _package_folder(checkout: Repo) -> Path:
+    if checkout.folder:
+        return checkout.folder / PACKAGE_FOLDER
+    with hub_step(f"read {PACKAGE_FOLDER} from {checkout}", repo=checkout.source):
+        root = snapshot_download(checkout.source, allow_patterns=f"{PACKAGE_FOLDER}/*", **checkout.options)
+    return Path(root, PACKAGE_FOLDER)
 
 
 def changed_behaviour(old: Repo, new: Repo) -> list[str] | None:

@@ -15,7 +15,7 @@ from ...base.files import sha256, write_file
 from ...hub.flatten import is_model_code
 from ...hub.names import MODEL_CONFIG, SHADOWING_FILES
 from ...hub.repo import Repo, hub_step
-from ...hub.stored import own_modules
+from ...hub.save import own_modules
 from ...processing import DIVEdocProcessor
 from .card import is_untouched
 from .contents import changed_behaviour, changed_settings, stored_settings

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from ...base.errors import counted
 from ...base.files import write_files
-from ...hub.cases import read_cases
+from ...hub.cases import library_versions, read_cases
 from ...hub.names import CONFIG
 from ...hub.repo import Repo
-from ...hub.versions import library_versions
 from .contents import hashed_files, loaded_files
 from .lock import CUSTOM, LOCK, Lock
 from .pinned_load import pinned_load
