@@ -27,7 +27,7 @@ def own_config(repo: Repo) -> dict[str, Any]:
 
 
 def own_modules(repo: Repo) -> dict[str, bytes]:
-    """Our entry module there, and what it imports. A name alone proves nothing: DIVE-Doc's model files end alike."""
+    """Our entry modules there, and what they import. Names cannot tell: DIVE-Doc's own files end in _divedoc.py too."""
     modules = {}
 
     def read(name: str) -> str:
@@ -37,6 +37,8 @@ def own_modules(repo: Repo) -> dict[str, bytes]:
 
     if own_config(repo):
         reachable(flat_name(PROCESSOR), read)
+    if repo.find(IMAGE_CONFIG) and b".DIVEdocImageProcessor" in repo.read(IMAGE_CONFIG):
+        reachable(flat_name(IMAGE_PROCESSOR), read)
     return modules
 
 
@@ -53,7 +55,8 @@ def write_image_processor(folder: Path, config: Mapping[str, object]) -> list[st
     make_folder(folder)
     stored = own_config(Repo(folder))
     if not stored:
-        return write_files(folder, hub_modules(IMAGE_PROCESSOR) | {IMAGE_CONFIG: json_bytes(config)})
+        files = hub_modules(IMAGE_PROCESSOR) | {IMAGE_CONFIG: json_bytes(config)}
+        return write_files(folder, files, remove=own_modules(Repo(folder)).keys() - files.keys())
     if stored.get("image_processor") != config:
         raise ValueError(
             f"{folder} holds a processor with other image settings, and versions of transformers differ in which they "

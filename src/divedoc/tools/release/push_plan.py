@@ -99,8 +99,8 @@ def plan_push(remote: Remote, processor: DIVEdocProcessor, folder: Path, tag: st
             f"{remote.repo} holds {', '.join(in_the_way)}, which no release put there and which would clash with or "
             "shadow this one; pass --replace to overwrite or delete just those, first with --dry-run"
         )
-    if remote.head and not earlier:  # A plain save has no lock, but its modules are retired all the same.
-        owned = set(own_modules(remote.head))
+    if remote.head:  # No lock lists the modules of a plain save, but they are retired all the same.
+        owned |= set(own_modules(remote.head))
     retired = [
         name
         for name in sorted(owned - {*lock.files, LOCK})
