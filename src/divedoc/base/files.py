@@ -1,4 +1,4 @@
-"""Write files so that no failure leaves half of one, and spell JSON so that equal content gives equal bytes.
+"""Write files so that no failure leaves half of one, and format JSON so that equal content gives equal bytes.
 
 It imports nothing of the package, since unpickling runs it before the package is there.
 """
@@ -62,18 +62,15 @@ def write_files(
         try:
             drafts[-1].write_bytes(content)
         except OSError as error:
-            raise OSError(
-                error.errno, f"cannot write {folder / name} ({error.strerror}); nothing was changed"
-            ) from None
+            message = f"cannot write {folder / name} ({error.strerror}); nothing was changed"
+            raise OSError(error.errno, message) from None
         return drafts[-1], folder / name
 
     try:
         renames = [draft(name, content) for name, content in files.items()]
-        if in_progress_marker is not None and not all(
-            _holds(folder / name, content) for name, content in files.items()
-        ):
-            notice, last = draft(list(files)[-1], in_progress_marker)
-            notice.replace(last)
+        if in_progress_marker is not None and not _holds(folder, files):
+            marker, last_file = draft(list(files)[-1], in_progress_marker)
+            marker.replace(last_file)
         for name in remove:
             (folder / name).unlink(missing_ok=True)
         for source, target in renames:
@@ -84,5 +81,5 @@ def write_files(
     return [str(folder / name) for name in files]
 
 
-def _holds(path: Path, content: bytes) -> bool:
-    return path.is_file() and path.read_bytes() == content
+def _holds(folder: Path, files: Mapping[str, bytes]) -> bool:
+    return all((folder / name).is_file() and (folder / name).read_bytes() == content for name, content in files.items())

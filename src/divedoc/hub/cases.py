@@ -1,6 +1,6 @@
 """Digests of a user's own rows at each stage, and the check that they still hold.
 
-Only the processor's public methods are called, so that any release can be checked.
+Only the processor's public methods are called, so that any release can be checked. Importing this loads no torch.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -19,9 +19,6 @@ from PIL import Image
 from ..base.errors import counted, one_line
 from ..base.files import file_digest, json_bytes, sha256
 from .repo import read_json
-
-if TYPE_CHECKING:  # `divedoc verify` reads cases without loading torch.
-    from transformers import ProcessorMixin
 
 CASES_FORMAT = 1
 STAGES = {"bytes": "the file's bytes", "decoded": "decoding", "pixels": "pixels", "tokens": "tokens"}
@@ -43,22 +40,19 @@ def library_versions(*more: str) -> str:
 
 
 class Digester:
-    """Rows that share a file share the work on it."""
+    """Computes a case's digests. A file that several cases use is read once."""
 
-    def __init__(self, processor: ProcessorMixin, folder: Path) -> None:
+    def __init__(self, processor: Any, folder: Path) -> None:
         self.processor, self.folder = processor, folder
-        self._bytes, self._pages = cache(self._file_digest), cache(self._page_digests)
+        self._bytes, self._pages = cache(file_digest), cache(self._page_digests)
 
     def stages(self, case: Case) -> Iterator[tuple[str, Any]]:
         """In order, each computed only when it is asked for. The first three have a digest for each file."""
         files = [(file["path"], tuple(file["pages"])) for file in case["files"]]
-        yield "bytes", [self._bytes(path) for path, _ in files]
+        yield "bytes", [self._bytes(self.folder / path) for path, _ in files]
         yield "decoded", [self._pages(*file, "decoded") for file in files]
         yield "pixels", [self._pages(*file, "pixels") for file in files]
         yield "tokens", self._tokens(case["messages"], sum(len(pages) for _, pages in files))
-
-    def _file_digest(self, path: str) -> str:
-        return file_digest(self.folder / path)
 
     def _page_digests(self, path: str, numbers: tuple[int, ...], stage: str) -> str:
         digest, document = hashlib.sha256(), self.processor.load_pages(self.folder / path, numbers)
@@ -73,16 +67,12 @@ class Digester:
         return digest.hexdigest()
 
     def _tokens(self, messages: Sequence[Mapping[str, Any]], pages: int) -> str:
-        mode = (
-            "train"
-            if any(message["role"] == "assistant" and message.get("loss", True) for message in messages)
-            else "predict"
-        )
+        has_answer = any(message["role"] == "assistant" and message.get("loss", True) for message in messages)
+        mode = "train" if has_answer else "predict"
         collate = self.processor.collator(mode=mode, size=8, do_resize=True, do_thumbnail=True, random_padding=False)
         batch = collate([{"images": [Image.new("L", (8, 8))] * pages, "messages": messages}])
-        return sha256(
-            json_bytes({name: batch[name].tolist() for name in sorted(batch) if name != "pixel_values"}, one_line=True)
-        )
+        tokens = {name: batch[name].tolist() for name in sorted(batch) if name != "pixel_values"}
+        return sha256(json_bytes(tokens, one_line=True))
 
 
 def read_cases(path: Path) -> dict[str, Any]:
@@ -100,7 +90,7 @@ def read_cases(path: Path) -> dict[str, Any]:
     return recorded
 
 
-def check_cases(processor: ProcessorMixin, path: Path) -> None:
+def check_cases(processor: Any, path: Path) -> None:
     recorded, digester = read_cases(path), Digester(processor, path.absolute().parent)
     if moved := [change for case in recorded["cases"] if (change := _first_change(case, digester))]:
         raise ValueError(
@@ -112,7 +102,7 @@ def check_cases(processor: ProcessorMixin, path: Path) -> None:
 
 def _first_change(case: Case, digester: Digester) -> str | None:
     paths, stages = [file["path"] for file in case["files"]], digester.stages(case)
-    for stage, words in STAGES.items():
+    for stage, description in STAGES.items():
         expected, failure = case["digests"].get(stage), ""
         try:
             actual = next(stages)[1]
@@ -121,5 +111,5 @@ def _first_change(case: Case, digester: Digester) -> str | None:
         if actual != expected:
             if isinstance(actual, list) and isinstance(expected, list):
                 paths = [path for path, now, then in zip(paths, actual, expected, strict=False) if now != then]
-            return f"row {case['id']} ({', '.join(paths)}), first in {words}{failure}"
+            return f"row {case['id']} ({', '.join(paths)}), first in {description}{failure}"
     return None

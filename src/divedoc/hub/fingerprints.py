@@ -1,6 +1,6 @@
 """Digests of what a processor gives for fixed pages and texts, so that any installation can prove it gives the same.
 
-A case's name stands for its input for good: to test something else, add a case under a new name.
+Never change a case's input, since saved digests refer to it by name. Add a new case instead.
 """
 
 from __future__ import annotations
@@ -8,8 +8,9 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -32,14 +33,14 @@ TEXT = "Résumé № 7 — 合计 ¥1,280.50 🙂  <b>due</b>\tby 5/4?"
 
 
 def pattern(width: int, height: int, channels: int) -> np.ndarray:
-    """Noise in blocks of hard-edged contrast, from integer arithmetic alone: no library's generator or font."""
+    """A checkerboard of grey and black-and-white noise. It is integer arithmetic, so no library can change it."""
     y, x, channel = (axis.astype(np.uint32) for axis in np.ogrid[:251, :241, :channels])
     noise = (x * 73_856_093 ^ y * 19_349_663 ^ channel * 83_492_791) * np.uint32(2_654_435_761) >> 24
     tile = np.where((x // 16 + y // 16) % 2, noise, noise // 128 * 255).astype(np.uint8)
     return np.tile(tile, (height // 251 + 1, width // 241 + 1, 1))[:height, :width].squeeze()
 
 
-def _photo() -> Image.Image:
+def _turned_photo() -> Image.Image:
     image = Image.fromarray(pattern(640, 480, 4))
     image.getexif()[ExifTags.Base.Orientation] = 6
     return image
@@ -51,7 +52,7 @@ PAGES: dict[str, Callable[[], Image.Image]] = {
     "square": lambda: Image.fromarray(pattern(2048, 2048, 1)),
     "reduced-tall": lambda: Image.fromarray(pattern(301, 1627, 1)),
     "reduced-wide": lambda: Image.fromarray(pattern(1499, 277, 1)),
-    "turned-transparent": _photo,
+    "turned-transparent": _turned_photo,
     "sixteen-bit": lambda: Image.fromarray(pattern(500, 600, 1).astype(np.uint16) * 255),
 }
 
@@ -95,16 +96,15 @@ def token_digests(processor: ProcessorMixin) -> Digests:
         "words": processor.encode_words(["Résumé", "", "1,280", eos], ["O", "O", "B-SUM", "O"], text="Sum?", **tags),
         "regions": {"text": regions, "ids": processor(text=regions, add_special_tokens=False)["input_ids"]},
     }
-    tokens = {
-        name: {key: value for key, value in output.items() if key != "pixel_values"} for name, output in outputs.items()
-    }
-    # Spelled by json.dumps as it is by default, since recorded digests depend on each byte.
-    digests = {name: sha256(json.dumps(value, sort_keys=True).encode()) for name, value in tokens.items()}
+    digests = {}
+    for name, output in outputs.items():
+        tokens = {key: value for key, value in output.items() if key != "pixel_values"}
+        digests[name] = sha256(json.dumps(tokens, sort_keys=True).encode())  # Recorded digests depend on this format.
     return digests | {"vocabulary": vocabulary_digest(tokenizer.backend_tokenizer.to_str())}
 
 
 def vocabulary_digest(tokenizer_json: str | bytes) -> str:
-    """It covers what decides the ids, and none of the spelling in which versions of the tokenizers library differ."""
+    """It covers what decides the ids, and not the formatting, in which versions of the tokenizers library differ."""
     content = json.loads(tokenizer_json)
     model, tokens = content["model"], content["added_tokens"]
     pieces = sorted(model["vocab"].items(), key=itemgetter(1)) if isinstance(model["vocab"], dict) else model["vocab"]
@@ -115,41 +115,27 @@ def vocabulary_digest(tokenizer_json: str | bytes) -> str:
 
 def behaviour_settings(processor: ProcessorMixin) -> dict[str, object]:
     """For each stage, all that users can change and that its digests depend on."""
-    settings, tokenizer, vocabulary = (
-        processor.image_processor.settings(),
-        processor.tokenizer,
-        Vocabulary(processor.tokenizer),
-    )
+    settings, tokenizer = processor.image_processor.settings(), processor.tokenizer
+    vocabulary = Vocabulary(tokenizer)
+    tokens = vocabulary_name(tokenizer), vocabulary.size, tokenizer.get_added_vocab(), list(vocabulary.controls)
+    sides = tokenizer.padding_side, tokenizer.truncation_side
+    prompt = processor.image_seq_length, split_templates(processor.chat_template)
+    region_settings = settings if processor.region_frame == "canvas" else None
     return {
         "pixels": replace(settings, random_padding=False, input_data_format=None),
-        "tokens": (
-            (
-                vocabulary_name(tokenizer),
-                vocabulary.size,
-                tokenizer.get_added_vocab(),
-                list(vocabulary.controls),
-                tokenizer.padding_side,
-                tokenizer.truncation_side,
-            ),
-            (
-                processor.image_seq_length,
-                split_templates(processor.chat_template),
-                processor.region_frame == "canvas" and settings,
-            ),
-        ),
+        "tokens": (tokens, sides, prompt, region_settings),
     }
 
 
-@dataclass(frozen=True)
-class SavedFingerprints:
-    """The fingerprints that a processor was loaded with, and the settings that they speak of."""
+class SavedFingerprints(NamedTuple):
+    """The fingerprints that a processor was loaded with, and the settings that they were made under."""
 
     digests: Fingerprints
     settings: Mapping[str, object]
 
 
 def trusted_fingerprints(processor: ProcessorMixin, saved: SavedFingerprints | None) -> Fingerprints:
-    """The stages whose digests are known without asking this installation."""
+    """The digests that were saved or are constants, for each stage whose settings still match theirs."""
     now = behaviour_settings(processor)
     known: Fingerprints = {}
     if saved:

@@ -46,7 +46,7 @@ def restore(sources: dict[str, bytes], package: str, module: str, name: str) -> 
         exec(sources["base_files_divedoc.py"], vars(files))
         create_dynamic_module(REMOTE_CODE)
         folder = Path(HF_MODULES_CACHE, "divedoc", files.sha256(repr((package, sources)).encode())[:32])
-        # A file that is there is left alone: a new date on it would void the kernels' cache.
+        # A file that is there is left alone: a new modification time would invalidate Numba's cache.
         files.write_files(folder, {file: code for file, code in sources.items() if not (folder / file).exists()})
         holder = sys.modules.setdefault(package, ModuleType(package))
         holder.__path__ = [str(folder), *getattr(holder, "__path__", ())]

@@ -1,4 +1,4 @@
-"""Read files from a folder or from one commit of a Hub repo, and word the Hub's failures."""
+"""Read files from a folder or from one commit of a Hub repo, and explain the Hub's failures."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Repo:
         self.options = {name: value for name, value in hub_options.items() if value is not None}
         revision = self.options.get("revision", "")
         self.commit: str | None = revision if re.fullmatch("[0-9a-f]{40}", revision) else None
-        self._has_served = False
+        self._has_downloaded = False
         path = Path(self.source)
         self.folder = path / self.options.get("subfolder", "") if path.is_dir() else None
         if not self.folder and (self.source.startswith((".", "~")) or path.is_absolute() or path.exists()):
@@ -62,14 +62,15 @@ class Repo:
             try:
                 path = Path(hf_hub_download(self.source, name, **self.options))
             except Exception as error:
-                # A mirror's 404 does not say what is missing. Once it has served this commit, that is the file.
-                absent_on_mirror = self._has_served and _status(error.__cause__) == 404
-                if self._is_offline() or _says_absent(error) or absent_on_mirror or self._is_known_absent(name):
+                # A mirror's 404 does not say what is missing. If the commit is known to exist, it is the file.
+                absent_on_mirror = self._has_downloaded and _status(error.__cause__) == 404
+                absent_on_hub = _status(error) == 404 and "EntryNotFound" in type(error).__name__
+                if self._is_offline() or absent_on_hub or absent_on_mirror or self._is_known_absent(name):
                     return None
                 raise
         # The cache's layout is snapshots/COMMIT/[SUBFOLDER/]NAME.
-        self.commit = self.options["revision"] = path.parts[-1 - len(self._place(name).parts)]
-        self._has_served = True
+        self.commit = self.options["revision"] = path.parents[len(self._path_in_repo(name).parts) - 1].name
+        self._has_downloaded = True
         return path
 
     def read(self, name: str) -> bytes:
@@ -78,7 +79,7 @@ class Repo:
     def json(self, name: str) -> dict[str, Any]:
         return read_json(self.path(name))
 
-    def _place(self, name: str) -> Path:
+    def _path_in_repo(self, name: str) -> Path:
         return Path(self.options.get("subfolder", ""), name)
 
     def _is_offline(self) -> bool:
@@ -86,7 +87,7 @@ class Repo:
 
     def _is_known_absent(self, name: str) -> bool:
         where = {key: self.options.get(key) for key in ("cache_dir", "revision", "repo_type")}
-        cached = try_to_load_from_cache(self.source, self._place(name).as_posix(), **where)
+        cached = try_to_load_from_cache(self.source, self._path_in_repo(name).as_posix(), **where)
         return cached is not None and not isinstance(cached, str)
 
 
@@ -109,7 +110,7 @@ def hub_step(doing: str, way_out: str = "check the name and the connection", *, 
     try:
         yield
     except Exception as error:
-        cause = re.sub(r"\?\S+", "", one_line(error))  # Upload addresses are signed.
+        cause = re.sub(r"\?\S+", "", one_line(error))  # An upload's URL has a secret signature in its query.
         if token := get_token():
             cause = cause.replace(token, "***")
         # The client reports a 403 as a lost connection, with the refusal as its cause.
@@ -126,7 +127,3 @@ def hub_step(doing: str, way_out: str = "check the name and the connection", *, 
 
 def _status(error: BaseException | None) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _says_absent(error: Exception) -> bool:
-    return _status(error) == 404 and "EntryNotFound" in type(error).__name__

@@ -12,9 +12,11 @@ from .flatten import IMAGE_PROCESSOR, PROCESSOR, flat_name, hub_modules, reachab
 from .names import CONFIG, IMAGE_CONFIG, SHADOWING_FILES, UNFINISHED
 from .repo import Repo
 
-# What transformers passes to every saver. None of it bears on these files.
+# What transformers passes to every saver. None of it affects these files.
 IGNORED_KWARGS = {"max_shard_size", "safe_serialization", "save_jinja_files", "legacy_serialization"}
 IDENTITY = {"processor_class": "DIVEdocProcessor", "auto_map": {"AutoProcessor": "processing_divedoc.DIVEdocProcessor"}}
+# It names our class, so that AutoProcessor raises our error rather than loading a bare tokenizer.
+UNFINISHED_CONFIG = json_bytes(IDENTITY | {UNFINISHED: True})
 
 
 def own_config(repo: Repo) -> dict[str, Any]:
@@ -47,8 +49,7 @@ def write_processor(folder: Path, files: Mapping[str, bytes], retire: Iterable[s
     make_folder(folder)
     stale = [name for name in (*SHADOWING_FILES, *own_modules(Repo(folder)), *retire) if name not in files]
     config_last = {name: files[name] for name in sorted(files, key=lambda name: name == CONFIG)}
-    # With our class still named in it, AutoProcessor reaches our refusal rather than loading a bare tokenizer.
-    return write_files(folder, config_last, remove=stale, in_progress_marker=json_bytes(IDENTITY | {UNFINISHED: True}))
+    return write_files(folder, config_last, remove=stale, in_progress_marker=UNFINISHED_CONFIG)
 
 
 def write_image_processor(folder: Path, config: Mapping[str, object]) -> list[str]:
@@ -66,11 +67,7 @@ def write_image_processor(folder: Path, config: Mapping[str, object]) -> list[st
 
 
 def save_and_push(
-    owner: Any,
-    write: Callable[[Path], list[str]],
-    folder: Path,
-    push: bool,
-    options: Mapping[str, object],
+    owner: Any, write: Callable[[Path], list[str]], folder: Path, push: bool, options: Mapping[str, object]
 ) -> list[str]:
     """`save_pretrained`, with transformers' options."""
     hub_options = {name: value for name, value in options.items() if name not in IGNORED_KWARGS and value is not None}

@@ -11,7 +11,7 @@ BOOKKEEPING = {
     "auto_map", "image_processor_type", "feature_extractor_type", "processor_class", "_processor_class",
     "_valid_processor_keys", "default_to_square", "disable_grouping", "do_convert_rgb",
 }  # fmt: skip
-# Each kind whose settings say all that it does, with the defaults in which it differs from ours.
+# The image processors that we can reproduce from their settings, each with the defaults that differ from ours.
 DEFAULTS: dict[str, dict[str, object]] = {
     "DIVEdoc": {},
     "Donut": {},
@@ -35,6 +35,6 @@ def stock_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     if known[1] == "Siglip":
         if "image_seq_length" not in settings:
             raise ValueError(f"this {name} has no image_seq_length, so it is not PaliGemma's; pass the model's number")
-        # SigLIP has neither step. On a stretched page they do nothing, and any other must keep its size.
+        # SigLIP has neither step. They do nothing to a stretched page, but would change one that is not resized.
         settings["do_thumbnail"] = settings["do_pad"] = settings.get("do_resize", True)
     return DEFAULTS[known[1]] | settings

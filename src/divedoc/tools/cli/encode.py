@@ -33,17 +33,16 @@ def encode_files(
     documents = page_files.open(processor)
     questions = questions or [""] * len(answers or [""])
     try:
-        names = pair([files] if len(questions) == 1 else files, [""] * len(questions))
+        files_of_rows = pair([files] if len(questions) == 1 else files, [""] * len(questions))
     except ValueError:
         raise ValueError(
             f"got {len(files)} files and {len(questions)} questions; give one of either, or as many of each"
         ) from None
-    rows = [[documents[str(file)] for file in row] for row in names]
+    rows = [[documents[str(file)] for file in row] for row in files_of_rows]
     inputs = processor(rows, questions, suffix=answers or None, return_tensors="pt")
 
-    note = (
-        " (runs offline; the published checkpoints need PaliGemma's)" if processor.vocabulary_name == "embedded" else ""
-    )
+    is_embedded = processor.vocabulary_name == "embedded"
+    note = " (runs offline; the published checkpoints need PaliGemma's)" if is_embedded else ""
     report = [
         f"{name:16}{tuple(tensor.shape)!s:24}{str(tensor.dtype).removeprefix('torch.')}"
         for name, tensor in inputs.items()
@@ -52,12 +51,12 @@ def encode_files(
     if output:
         write_file(output, save(dict(inputs), metadata={"vocabulary": processor.vocabulary_name}))
     if preview:
-        write_picture(preview, _preview(processor, documents, names, answers or (), codec))
+        write_picture(preview, _preview(processor, documents, files_of_rows, answers or (), codec))
     return report + [f"{'wrote':16}{path}" for path in (output, preview) if path]
 
 
 def _preview(
-    loaded: ProcessorMixin,
+    processor: ProcessorMixin,
     documents: Mapping[str, Document],
     rows: Sequence[Sequence[object]],
     answers: Sequence[str],
@@ -68,7 +67,7 @@ def _preview(
     def picture(file: str, index: int) -> Image.Image:
         page = documents[file][index : index + 1]
         drawn = [answer for row, answer in zip(rows, answers, strict=False) if (row[0], 0) == (file, index)]
-        return as_the_model_sees(loaded, with_regions(loaded, page, drawn, codec) if drawn else page)
+        return as_the_model_sees(processor, with_regions(processor, page, drawn, codec) if drawn else page)
 
     places = [(file, index) for file, document in documents.items() for index in range(len(document))]
     return contact_sheet(itertools.starmap(picture, places), len(places))
