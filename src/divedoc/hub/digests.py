@@ -1,7 +1,7 @@
 """The pixel fingerprints of the published models. They are fixed, so a drifted installation cannot certify itself.
 
-Each is the SHA-256 of the float32 tensor that `DonutImageProcessor` or `SiglipImageProcessor` of transformers 4.57.6
-gives, on Pillow 11.1.0, for that fingerprint page as a viewer shows it.
+Each is the SHA-256 of the float32 tensor that `DonutImageProcessor` or `SiglipImageProcessor` of transformers 4.57
+gives, on Pillow 11.1, for that fingerprint page as a viewer shows it. scripts/make_digests.py writes this file.
 """
 
 from ..base.settings import VARIANTS
