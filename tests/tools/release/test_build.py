@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -50,6 +51,20 @@ def test_a_build_is_flat_locked_and_repeatable(built):
     assert contents(built) != files
     build_release(built, "frd", "embedded")
     assert contents(built) == files
+
+
+def test_the_card_tells_of_all_that_the_code_does_besides_arithmetic(built):
+    """A module that starts to do one of these fails here, so that the card is brought up to date."""
+    signs = {
+        "Network": (r"import socket|hf_hub_download", ("sources_", "hub_repo")),
+        "Processes": (r"import subprocess|os\.fork\(", ("pages_pdf_",)),
+        "Compiled code": (r"from numba|from llvmlite", ("pixels_numba_",)),
+        "Files written": (r"write_files?\(|write_bytes\(|write_text\(", ("base_files", "hub_save", "hub_pickling")),
+    }
+    for topic, (sign, modules) in signs.items():
+        assert f"- **{topic}.**" in (built / "README.md").read_text("utf-8")
+        found = [path.name for path in built.glob("*.py") if re.search(sign, path.read_text("utf-8"))]
+        assert found and all(name.startswith(modules) for name in found), found
 
 
 @pytest.mark.parametrize("source", ["embedded", "standin"])

@@ -13,6 +13,17 @@ Gemma is provided under and subject to the Gemma Terms of Use found at ai.google
 Its use is also bound by the Gemma Prohibited Use Policy at ai.google.dev/gemma/prohibited_use_policy.
 The file is modified: the image, loc and seg tokens are registered, and it adds no BOS by itself.
 """
+SIDE_EFFECTS = """\
+## What the code does besides arithmetic
+
+- **Network.** It downloads a page that you give as a URL, from public addresses only unless you allow a host. It uses
+  the Hub to load this repo, to fetch PaliGemma's mask codec when masks first need it, and when you push.
+- **Processes.** It opens PDFs in helper processes of the same Python, which end with your program.
+- **Compiled code.** If Numba is installed, it compiles the resizing kernels to machine code for your CPU. It calls the
+  native libraries of Pillow, kornia-rs and PDFium.
+- **Files written.** Numba caches its kernels beside the code. Unpickling a processor where it was never loaded runs
+  the source in the pickle, and writes it to transformers' module cache. Anything else is a save that you ask for.
+"""
 
 
 def has_gemma_vocabulary(processor: DIVEdocProcessor) -> bool:
@@ -78,6 +89,7 @@ To pin a version, load it like this, which works on transformers 4 and 5, for pr
 It needs transformers 4.57 or 5, torch and Pillow. Install `numba` and `kornia-rs` for full speed, and `pypdfium2`
 to read PDFs.
 
+{SIDE_EFFECTS}
 ## Licence
 
 The code is under Apache-2.0. {terms}
