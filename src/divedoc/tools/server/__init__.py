@@ -1,0 +1,1 @@
+"""The HTTP server behind `divedoc serve`. It needs the `serve` extra."""

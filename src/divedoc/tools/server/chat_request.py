@@ -1,0 +1,175 @@
+"""The body of a request to /v1/chat/completions. What DIVE-Doc cannot honour is refused."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+
+from ...base.errors import naming
+from ...batches.messages import parse_messages
+from ...pages.documents import PageSource
+from ...sources.source_file import is_url
+from ...tokens.conversation import USER, Conversation
+from .errors import Refusal
+
+MAX_JSON_VALUES = 50_000  # Parsed, a body of nothing but brackets would take many times its size.
+LEAST_TEMPERATURE = 1e-4  # A lower one is taken as 0, since dividing the logits by it could overflow.
+
+Stop = Annotated[str, Field(min_length=1, max_length=200)]
+Nothing = Annotated[list[Any], Field(max_length=0)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: object) -> object:
+        """In OpenAI's API, null stands for the default."""
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+class TextPart(Strict):
+    type: Literal["text"]
+    text: str
+
+    def for_processor(self) -> dict[str, object]:
+        return {"type": "text", "text": self.text}
+
+
+class ImageUrl(Strict):
+    url: str
+    detail: Literal["auto", "high", "original"] = "auto"  # The model reads every page at its full resolution.
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        if not is_url(url):
+            raise ValueError("is not a data:, http: or https: URL; the server reads no files, so send the content")
+        return url
+
+
+class ImagePart(Strict):
+    type: Literal["image_url"]
+    image_url: ImageUrl
+
+    def for_processor(self) -> dict[str, object]:
+        return {"type": "image", "image": self.image_url.url}
+
+
+class FileContent(Strict):
+    file_data: bytes
+    filename: str | None = None
+
+    @field_validator("file_data", mode="before")
+    @classmethod
+    def _decode(cls, given: object) -> bytes:
+        """Clients send base64, with or without the head of a data URL."""
+        try:
+            return base64.b64decode(given.rpartition(",")[2] if isinstance(given, str) else "=", validate=True)
+        except (binascii.Error, ValueError):
+            raise ValueError(
+                "is not base64; send the file's content, as in 'data:application/pdf;base64,...'"
+            ) from None
+
+
+class FilePart(Strict):
+    type: Literal["file"]
+    file: FileContent
+
+    def for_processor(self) -> dict[str, object]:
+        upload = {"bytes": self.file.file_data, "path": self.file.filename}  # The path only names it in errors.
+        return {"type": "image", "image": upload}
+
+
+class ChatMessage(Strict):
+    role: str
+    content: list[Annotated[TextPart | ImagePart | FilePart, Field(discriminator="type")]]
+    # Clients send an earlier answer back with these.
+    annotations: Nothing = []
+    tool_calls: Nothing = []
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _as_parts(cls, content: object) -> object:
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class StreamOptions(Strict):
+    include_usage: bool = False
+    include_obfuscation: Literal[False] = False
+
+
+class ResponseFormat(Strict):
+    type: Literal["text"] = "text"
+
+
+class ChatRequest(Strict):
+    messages: list[ChatMessage]
+    model: str | None = None
+    max_tokens: PositiveInt | None = None
+    max_completion_tokens: PositiveInt | None = None
+    stop: list[Stop] = Field([], max_length=16)
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    temperature: float = Field(0, ge=0, le=2)
+    top_p: float = Field(1, ge=0, le=1)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    logprobs: bool = False
+    # Clients often send these with the value that changes nothing, which is the only one that is taken.
+    n: Literal[1] = 1
+    frequency_penalty: float = Field(0, ge=0, le=0)
+    presence_penalty: float = Field(0, ge=0, le=0)
+    top_logprobs: Literal[0] = 0
+    logit_bias: dict[str, Any] = Field({}, max_length=0)
+    response_format: ResponseFormat = ResponseFormat()
+    tools: Nothing = []
+    tool_choice: Literal["none", "auto"] = "none"
+    store: Literal[False] = False
+
+    @classmethod
+    def parse(cls, body: bytes) -> ChatRequest:
+        if sum(map(body.count, b",[{")) > MAX_JSON_VALUES:
+            message = f"the body has over {MAX_JSON_VALUES:,} commas and brackets; send a shorter conversation"
+            raise Refusal(413, message, "request_too_large")
+        return cls.model_validate_json(body)
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _as_list(cls, stop: object) -> object:
+        return [stop] if isinstance(stop, str) else stop
+
+    @model_validator(mode="after")
+    def _check_token_limits(self) -> ChatRequest:
+        if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
+            raise ValueError("has different values for max_tokens and max_completion_tokens; send one of them")
+        return self
+
+    @property
+    def max_new_tokens(self) -> int | None:
+        return self.max_completion_tokens or self.max_tokens
+
+    def sampling_options(self) -> dict[str, Any]:
+        """For `generate`, whose default `top_k` has no counterpart in OpenAI's API."""
+        if self.temperature < LEAST_TEMPERATURE:
+            return {}
+        return {"do_sample": True, "temperature": self.temperature, "top_p": self.top_p, "top_k": 0}
+
+    def conversation(self) -> tuple[Conversation, list[PageSource]]:
+        """The turns, and the sources of the pages that they are about."""
+        with naming("the conversation"):
+            messages, sources = parse_messages(
+                [
+                    {"role": message.role, "content": [part.for_processor() for part in message.content]}
+                    for message in self.messages
+                ]
+            )
+        if messages[-1].role != USER:
+            raise Refusal(400, "the conversation ends with an answer; end it with a question", param="messages")
+        if not sources:
+            message = "the conversation has no page; add an image_url or a file part to its first message"
+            raise Refusal(400, message, param="messages")
+        return Conversation(messages), [source for source in sources if source is not None]

@@ -1,0 +1,51 @@
+"""Load a checkpoint, and serve it until the process is told to stop."""
+
+from __future__ import annotations
+
+import gc
+import signal
+import socket
+import sys
+
+import uvicorn
+from starlette.applications import Starlette
+
+from ..jobs.checkpoints import Checkpoint
+from .app import create_app
+from .settings import ServerSettings
+
+PYTHON_GC_THRESHOLD = 700
+
+
+def load_app(source: str | None, settings: ServerSettings, device: str | None, dtype: str | None) -> Starlette:
+    checkpoint = Checkpoint(source)
+    repo = checkpoint.repo
+    name = repo.folder.resolve().name if repo.folder else str(repo.source)  # Clients are not shown a local path.
+    vocabulary = checkpoint.processor.vocabulary_name
+    target, number_type = checkpoint.placement(device, dtype)
+    placement = f"on {target} in {str(number_type).removeprefix('torch.')}"
+    print(f"Loading {name} {placement}, with the {vocabulary} vocabulary", file=sys.stderr)
+    return create_app(checkpoint.processor, checkpoint.load(device, dtype), settings, name)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    # Otherwise a reply's body waits up to 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def http_server(app: Starlette, log_level: str = "info") -> uvicorn.Server:
+    """h11 limits the size of a request's headers, whatever other parser is installed."""
+    return uvicorn.Server(uvicorn.Config(app, http="h11", ws="none", log_level=log_level))
+
+
+def serve_forever(app: Starlette, listener: socket.socket) -> None:
+    """On SIGTERM or Ctrl-C, uvicorn stops listening and finishes the requests that it has taken."""
+    # The command line makes garbage collection rare, to start quickly. Here that would keep old requests in memory.
+    gc.freeze()
+    gc.set_threshold(PYTHON_GC_THRESHOLD)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises the signal again once it has finished.
+    host, port = listener.getsockname()[:2]
+    print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+    http_server(app).run([listener])

@@ -1,0 +1,96 @@
+"""What both routes do: check a question about a document against the limits, and put it to the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from anyio.from_thread import check_cancelled
+from transformers import PreTrainedModel
+
+from ...base.errors import InputError, counted, naming
+from ...batches.example import Text
+from ...generation.page_generator import PageGenerator, Reply
+from ...pages.documents import Document, PageSource
+from ...processing import DIVEdocProcessor
+from .errors import Refusal
+from .gate import too_large
+from .model_queue import ModelQueue
+from .settings import ServerSettings
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request that is within the limits. Its pages are not decoded yet."""
+
+    generator: PageGenerator
+    pages: Sequence[Document]  # of one page each
+    text: Text
+
+    @property
+    def has_one_candidate(self) -> bool:
+        """Whether the tokens that the model generates are sure to be the answer."""
+        beams = self.generator.model.generation_config.num_beams or 1
+        return len(self.pages) == 1 and beams == 1
+
+    def replies(self, on_page: Callable[[int], object] = lambda pages_read: None) -> list[list[Reply]]:
+        """Each page's replies. Call it through the model's queue."""
+        found: list[list[Reply]] = []
+        on_page(0)
+        with closing(self.generator.replies((page, [self.text]) for page in self.pages)) as arriving:
+            for replies in arriving:
+                if isinstance(replies, InputError):
+                    raise replies
+                found.append(replies)
+                on_page(len(found))
+        return found
+
+
+class Service:
+    """Its methods may wait for a download or a PDF, so routes call them on worker threads."""
+
+    def __init__(
+        self, processor: DIVEdocProcessor, model: PreTrainedModel, name: str, settings: ServerSettings
+    ) -> None:
+        self.processor, self.model, self.name, self.settings = processor, model, name, settings
+        self.max_new_tokens = PageGenerator(processor, model, max_new_tokens=settings.max_new_tokens).max_new_tokens
+        self.queue = ModelQueue(model)
+
+    def generator(self, max_new_tokens: int | None, **options: Any) -> PageGenerator:
+        if max_new_tokens is not None and max_new_tokens > self.max_new_tokens:
+            message = f"the request allows {max_new_tokens:,} new tokens, over the server's limit of "
+            raise Refusal(400, f"{message}{self.max_new_tokens:,}; ask for fewer", "too_many_tokens")
+        max_new_tokens = max_new_tokens or self.max_new_tokens
+        # One page fills a device, so a larger batch would only take more memory.
+        return PageGenerator(self.processor, self.model, max_new_tokens=max_new_tokens, batch_size=1, **options)
+
+    def open(self, sources: Sequence[PageSource], password: str | None = None) -> Iterable[Document]:
+        """Each source's document. What is fetched counts towards the limit on the body."""
+        self._check_pages(len(sources))
+        size = 0
+        for source in sources:
+            check_cancelled()
+            document = self.processor.load_pages(source, password=password, allowed_hosts=self.settings.allowed_hosts)
+            size += len(document.file.read()) if document.file else 0
+            if size > self.settings.max_body_bytes:
+                raise too_large("the request's files are", self.settings)
+            yield document
+
+    def job(self, generator: PageGenerator, text: Text, documents: Iterable[Document]) -> Job:
+        """Bad text is refused before any document is opened."""
+        with naming("the prompt"):
+            generator.tokens(text)
+        pages: list[Document] = []
+        for document in documents:
+            self._check_pages(len(pages) + len(document))
+            pages += (document[index : index + 1] for index in range(len(document)))
+        return Job(generator, pages, text)
+
+    def _check_pages(self, count: int) -> None:
+        if count > self.settings.max_pages:
+            limit = counted(self.settings.max_pages, "page")
+            raise Refusal(
+                413, f"the request has over {limit}, the server's limit; send or pick fewer", "too_many_pages"
+            )
