@@ -58,7 +58,7 @@ class Bitmap:
         )
 
     def memory(self) -> Memory:
-        return array_memory(self.pixels) if isinstance(self.pixels, np.ndarray) else image_memory(self.pixels)
+        return array_memory(self.pixels) if isinstance(self.pixels, np.ndarray) else image_memory(self.image)
 
     def crop(self, box: tuple[int, int, int, int]) -> Image.Image:
         left, top, right, bottom = (box[1], box[0], box[3], box[2]) if self.transpose in SWAPS_AXES else box

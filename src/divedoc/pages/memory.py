@@ -23,7 +23,6 @@ class Memory(NamedTuple):
     step: int  # from one pixel to the next, in bytes
     channel_step: int  # -1 where pixels are stored blue first
     channels: int
-    palette: np.ndarray | None  # (3, 256), where the pixels are indices
     owner: object  # keeps the pixels alive
 
 
@@ -34,30 +33,18 @@ def array_memory(array: np.ndarray) -> Memory:
         array = np.ascontiguousarray(array)
     packed = packed_pixels(array)
     rows = (packed[0] if packed else array).ctypes.data + np.arange(height, dtype=np.int64) * array.strides[0]
-    return Memory(rows, width, array.strides[1] if packed else 1, array.strides[2], channels, None, array)
+    return Memory(rows, width, array.strides[1] if packed else 1, array.strides[2], channels, array)
 
 
 def image_memory(image: Image.Image) -> Memory:
-    """Of a loaded image in one of the modes 1, L, P, RGB and RGBX."""
+    """Of a loaded image in mode L or RGB."""
     offset = _row_table_offset()
-    if offset is None:  # By the public way, at the cost of a copy.
-        pixels = np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
-        return array_memory(pixels.reshape(image.height, image.width, -1))
-    core = image.im
+    if offset is None:  # Use Pillow's public interface, at the cost of a copy.
+        return array_memory(np.asarray(image).reshape(image.height, image.width, -1))
     table = ctypes.c_void_p.from_address(_structure(image) + offset).value or 0
     rows = np.frombuffer(bytearray(ctypes.string_at(table, 8 * image.height)), np.int64)
-    if image.mode in ("RGB", "RGBX"):
-        return Memory(rows, image.width, 4, 1, 3, None, core)
-    palette = None if image.mode == "L" else _palette(image)
-    channels = 1 if palette is None or (palette == palette[0]).all() else 3
-    return Memory(rows, image.width, 1, 0, channels, palette, core)
-
-
-def _palette(image: Image.Image) -> np.ndarray:
-    """What Pillow makes of each byte."""
-    ramp = image.crop((0, 0, 256, 1))
-    ramp.putdata(range(256))
-    return np.ascontiguousarray(np.asarray(ramp.convert("RGB"))[0].T)
+    step, channel_step, channels = (4, 1, 3) if image.mode == "RGB" else (1, 0, 1)
+    return Memory(rows, image.width, step, channel_step, channels, image.im)
 
 
 def _structure(image: Image.Image) -> int:

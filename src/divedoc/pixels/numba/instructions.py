@@ -25,7 +25,6 @@ CACHE_LINE = 64
 BLOCK = 16  # edge of a transposed square, and the bytes within which shuffles are cheapest
 
 BIT, BYTE, SHORT, INT, LONG = map(ir.IntType, (1, 8, 16, 32, 64))
-FLOAT = ir.FloatType()
 PIXELS, SUMS, LINE = ir.VectorType(BYTE, LANES), ir.VectorType(INT, LANES), ir.VectorType(BYTE, BLOCK)
 WORDS, QUARTER = ir.VectorType(SHORT, LANES // 2), ir.VectorType(INT, LANES // 4)  # each as many bytes as PIXELS
 
@@ -117,17 +116,6 @@ class Code:
             for total, term in zip(totals, terms(loop.index), strict=True):
                 self.ir.store(self.ir.add(self.ir.load(total), term), total)
         return [self.ir.load(total) for total in totals]
-
-    def specialise(self, value: Value, numbers: Sequence[int], write: Callable[[Value], None]) -> None:
-        """Write code once for each of the numbers that a value may be, and once for all others."""
-        if not numbers:
-            write(value)
-            return
-        with self.ir.if_else(self.ir.icmp_signed("==", value, LONG(numbers[0]))) as (equal, other):
-            with equal:
-                write(LONG(numbers[0]))
-            with other:
-                self.specialise(value, numbers[1:], write)
 
     def clipped(self, words: Value) -> Value:
         for relation, limit in (("<", every(WORDS, 0)), (">", every(WORDS, 255))):

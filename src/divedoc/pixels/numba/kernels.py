@@ -24,7 +24,6 @@ from .vectors import (
     peek,
     poke,
     rows_to_columns,
-    scale,
     stream,
     sum_rows,
 )
@@ -43,8 +42,8 @@ def _record(fields: str) -> np.dtype:
     return np.dtype([(name, np.int64) for name in fields.split()], align=True)
 
 
-# The page as it is stored. With `swap`, its rows are the upright page's columns. `palette` has a table per channel.
-SOURCE = _record("width step channel_step channels palette swap mirror")
+# The page as it is stored. With `swap`, its rows are the upright page's columns.
+SOURCE = _record("width step channel_step channels swap mirror")
 # A step's output: `wrap + 1` rows of a ring, of which the first holds row `top`, and which is filled up to row `done`.
 # Each channel has a first stage of its own, in `readers`, which may hold the rows from `read_from` on already.
 # A pass `is_mix` if it has two taps, whose weights add up to 1.
@@ -52,8 +51,7 @@ STAGE = _record(
     "kind width height ring pitch wrap top bottom done firsts weights taps is_mix across down read_from standing"
 )
 # Where the page lies on the canvas, and a table of 256 values of `size` bytes for each channel.
-# Where `scale` gives the very same values, which is quicker, `line` has its two numbers.
-CANVAS = _record("width height left top table size tables_alike line")
+CANVAS = _record("width height left top table size tables_alike")
 
 Record = Any  # one of the above, with its fields as attributes
 Targets = tuple[int, int, int]  # an address for each channel, or 0
@@ -64,7 +62,7 @@ def _read_spans(
     source: Record, rows: np.ndarray, start: int, count: int, channel: int, targets: Targets, pitch: int, ahead: int
 ) -> int:
     """Write the same pixels of some stored rows, for each channel that has a target. Returns 1 unless they are grey."""
-    tinted, step, mirror, palette = 0, source.step, source.mirror, source.palette
+    tinted, step, mirror = 0, source.step, source.mirror
     if step > 1 and source.channel_step < 0:
         targets = targets[2], targets[1], targets[0]
     one, two, three = targets
@@ -85,8 +83,6 @@ def _read_spans(
                 tinted |= value != peek(pixel)
                 if targets[index]:
                     poke(targets[index] + offset + x, value)
-        for x in range(0, count if palette else 0, LANES):
-            look_up(targets[channel] + offset + x, palette + 256 * channel, 1, targets[channel] + offset + x)
     return tinted
 
 
@@ -242,10 +238,7 @@ def _paint(
         for channel in range(first, stop):
             if (channel == first and (on_page or was_on_page)) or not canvas.tables_alike:
                 for x in range(0, canvas.width, LANES):
-                    if canvas.line:
-                        scale(pixels + x, canvas.line, values + x * size)
-                    else:
-                        look_up(pixels + x, canvas.table + 256 * size * channel, size, values + x * size)
+                    look_up(pixels + x, canvas.table + 256 * size * channel, size, values + x * size)
             for target in targets:
                 _copy(values, target + (channel * canvas.height + y) * length, length)
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -17,24 +15,20 @@ from ...pages.memory import Memory
 from ..plan import ACROSS, FILTER_RADII, Pass, Plan, Reduce, Step
 from .instructions import CACHE_LINE, LANES
 from .kernels import CANVAS, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, STRETCH, draw_band
-from .vectors import REPEATED
 from .weights import count_taps, weigh
 
 BAND_ROWS = 176  # Fewer would recompute more where bands meet, and more would leave threads waiting at the end.
 MOST_COLUMNS = 1_000_000  # in all threads' rings together; each takes some 500 bytes
 MOST_READ_AHEAD = 4 * 2**20  # bytes, for one channel of one band
-KEPT_SCRATCH = 12 * 2**20
-
-_thread = threading.local()
 
 
 def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
     memory = bitmap.memory()
     source = np.array([_source(memory, bitmap.transpose)], SOURCE)
     rows = memory.rows[::-1].copy() if bitmap.transpose in MIRRORS_STORED_Y else memory.rows
-    line = _line(table.tobytes()) if table.itemsize == 4 else None
-    values = table.ctypes.data, table.itemsize, (table == table[0]).all(), 0 if line is None else line.ctypes.data
-    canvas = np.array([(*plan.canvas, *plan.corner, *values)], CANVAS)
+    canvas = np.array(
+        [(*plan.canvas, *plan.corner, table.ctypes.data, table.itemsize, (table == table[0]).all())], CANVAS
+    )
     targets = np.array([each.ctypes.data for each in canvases], np.int64)
 
     widest = max(plan.canvas[0], bitmap.size[0], *(step.size[0] for step in plan.steps))
@@ -47,7 +41,7 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     readers, work = _readers(stages, _place_rings(stages, plan, band_rows), band_rows, splits=splits)
 
     def worker(drawn: Iterator[tuple[int, int]]) -> None:
-        scratch = _scratch(work + (widest + STRETCH + 4 * LANES) * LANES)
+        scratch = np.empty(CACHE_LINE + work + (widest + STRETCH + 4 * LANES) * LANES, np.uint8)
         start = scratch.ctypes.data + -scratch.ctypes.data % CACHE_LINE
         own = np.concatenate([readers, stages])
         own["ring"] += start
@@ -55,23 +49,12 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
             draw_band(source, rows, own[:3], own[3:], firsts, canvas, targets, top, bottom, start + work)
 
     share(bands, worker, threads)
-    del weights, memory, line  # The kernel knew them only by their addresses.
+    del weights, memory  # The kernel knew them only by their addresses.
 
 
 def _source(memory: Memory, transpose: Transpose | None) -> tuple[int, ...]:
-    palette = 0 if memory.palette is None else memory.palette.ctypes.data
     turns = transpose in SWAPS_AXES, transpose in MIRRORS_STORED_X
-    return memory.width, memory.step, memory.channel_step, memory.channels, palette, *turns
-
-
-@lru_cache(maxsize=8)
-def _line(content: bytes) -> np.ndarray | None:
-    """The slope and the offset, if any, with which the kernel's arithmetic gives every bit of a float32 table."""
-    table = np.frombuffer(content, np.uint32).reshape(3, 256)
-    black, white = table.view(np.float32)[0, [0, 255]]
-    line = np.array([(white - black) / 2**32, black], np.float32)
-    values = (np.arange(256, dtype=np.uint32) * np.uint32(REPEATED) | 1).astype(np.float32) * line[0] + line[1]
-    return line if (values.view(np.uint32) == table).all() else None
+    return memory.width, memory.step, memory.channel_step, memory.channels, *turns
 
 
 def _bands(plan: Plan, threads: int) -> list[tuple[int, int]]:
@@ -143,12 +126,3 @@ def _readers(stages: np.ndarray, end: int, band_rows: int, *, splits: bool) -> t
         return readers, end
     readers["ring"][1:], readers["wrap"][1:] = (end, end + size), -1
     return readers, end + 2 * size
-
-
-def _scratch(size: int) -> np.ndarray:
-    """Kept from call to call while it is small: fresh memory costs a page fault every 4 kB."""
-    scratch = getattr(_thread, "scratch", None)
-    if scratch is None or len(scratch) < size + CACHE_LINE:
-        scratch = np.empty(size + CACHE_LINE, np.uint8)
-        _thread.scratch = scratch if size <= KEPT_SCRATCH else None
-    return scratch

@@ -5,7 +5,6 @@ from .instructions import (
     BLOCK,
     BYTE,
     CACHE_LINE,
-    FLOAT,
     INT,
     LANES,
     LINE,
@@ -26,8 +25,6 @@ from .instructions import (
 PRECISION = 22  # fractional bits of a weight
 HALF = 1 << (PRECISION - 17)  # half a grey level, in the units of a weight's high half
 PAIR_BYTES = 8  # Two weights are stored as their low halves, which are signed, and then their high halves.
-USUAL_PAIRS = (2, 3)  # Pages of the usual sizes have these, which get loops of their own.
-REPEATED = 0x01010101  # A byte times this is its 255ths, to 32 binary places.
 
 
 @primitive
@@ -63,11 +60,8 @@ def blend(
         factors = [code.ir.bitcast(code.spread(half, QUARTER.count), WORDS) for half in halves]
         return [code.dot(quarter, factor) for factor in factors for quarter in quarters]
 
-    def write(count: Value) -> None:
-        sums = code.totals([every(QUARTER, 0)] * 4 + [every(QUARTER, HALF)] * 4, count, terms)
-        code.store(levels(code, sums[:4], sums[4:]), target)
-
-    code.specialise(pairs, USUAL_PAIRS, write)
+    sums = code.totals([every(QUARTER, 0)] * 4 + [every(QUARTER, HALF)] * 4, pairs, terms)
+    code.store(levels(code, sums[:4], sums[4:]), target)
 
 
 def levels(code: Code, lows: list[Value], highs: list[Value]) -> Value:
@@ -173,15 +167,6 @@ def look_up(code: Code, pixels: Value, table: Value, size: Value, target: Value)
                 code.store(entry(kind, code.at(pixels, 1, lane.index)), code.at(target, kind.width // 8, lane.index))
             with even:
                 code.store(code.spread(entry(kind, pixels)), target)
-
-
-@primitive
-def scale(code: Code, pixels: Value, line: Value, target: Value) -> None:
-    """Write float32(pixel * REPEATED | 1) * slope + offset, where `line` holds those two as float32."""
-    slope, offset = (code.spread(code.load(FLOAT, code.at(line, 4, index))) for index in (0, 1))
-    repeated = code.ir.mul(code.ir.zext(code.load(PIXELS, pixels), SUMS), every(SUMS, REPEATED))
-    repeated = code.ir.or_(repeated, every(SUMS, 1))  # for the places beyond, which break a tie
-    code.store(code.ir.fadd(code.ir.fmul(code.ir.uitofp(repeated, slope.type), slope), offset), target)
 
 
 @primitive
