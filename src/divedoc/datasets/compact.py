@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 from transformers import BatchFeature
 
 from ..base.settings import Settings
 from ..batches.call import Call
+from ..pages.bitmap import is_grey
 from ..pixels.canvas import finish_planes
 from ..pixels.values import parse_dtype
 
@@ -75,7 +75,7 @@ def deferred(batch: BatchFeature, call: Call) -> BatchFeature:
     if "pixel_values" not in batch:
         return batch
     pages = batch["pixel_values"].numpy()
-    counts = [1 if np.array_equal(red, green) and np.array_equal(red, blue) else 3 for red, green, blue in pages]
+    counts = [1 if is_grey(*page) else 3 for page in pages]
     planes = pages.reshape(-1, *pages.shape[2:])
     kept = [3 * page + channel for page, count in enumerate(counts) for channel in range(count)]
     for target, source in enumerate(kept):

@@ -19,6 +19,10 @@ MIRRORS_STORED_Y = {Transpose.FLIP_TOP_BOTTOM, Transpose.ROTATE_180, Transpose.T
 PLAIN_MODES = ("1", "L", "P", "RGB", "RGBX")
 
 
+def is_grey(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> bool:
+    return np.array_equal(red, green) and np.array_equal(red, blue)
+
+
 @dataclass(frozen=True)
 class Bitmap:
     """Opaque 8-bit pixels as they are stored, and the turn that sets them upright, which is made as they are read."""
@@ -52,10 +56,8 @@ class Bitmap:
             return array_image(self.pixels, 255)
         if self.pixels.mode in ("L", "RGB"):
             return self.pixels
-        palette = self.pixels.getpalette() or []
-        return self.pixels.convert(
-            "L" if self.pixels.mode != "RGBX" and palette[0::3] == palette[1::3] == palette[2::3] else "RGB"
-        )
+        palette = np.reshape(self.pixels.getpalette() or [], (-1, 3))
+        return self.pixels.convert("L" if self.pixels.mode != "RGBX" and is_grey(*palette.T) else "RGB")
 
     def memory(self) -> Memory:
         return array_memory(self.pixels) if isinstance(self.pixels, np.ndarray) else image_memory(self.image)

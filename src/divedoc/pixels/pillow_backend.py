@@ -16,7 +16,7 @@ from PIL import Image
 
 from ..base.settings import Size
 from ..base.threads import for_each, spans
-from ..pages.bitmap import Bitmap
+from ..pages.bitmap import Bitmap, is_grey
 from .plan import ACROSS, Pass, Plan, Reduce, Step
 
 STRIP_PIXELS = 400_000
@@ -49,7 +49,7 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
 
 
 def _resized(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Bitmap:
-    if bitmap.mode == "RGB" and _is_grey(replace(bitmap, transpose=None), threads):
+    if bitmap.mode == "RGB" and _is_all_grey(replace(bitmap, transpose=None), threads):
         return _resized(bitmap.channel(0), steps, threads)
     if bitmap.mode == "RGB" and any(math.prod(step.size) > MOST_COLOUR_PIXELS for step in steps):
         return Bitmap(Image.merge("RGB", [_resized(bitmap.channel(index), steps, threads).image for index in range(3)]))
@@ -58,15 +58,13 @@ def _resized(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Bitmap:
     return bitmap
 
 
-def _is_grey(bitmap: Bitmap, threads: int) -> bool:
+def _is_all_grey(bitmap: Bitmap, threads: int) -> bool:
     width, height = bitmap.size
     tinted: list[int] = []
 
     def check(span: tuple[int, int]) -> None:
-        if not tinted:
-            packed = np.frombuffer(bitmap.crop((0, span[0], width, span[1])).tobytes("raw", "RGBX"), "<u4")
-            if np.bitwise_or.reduce(packed ^ packed >> 8) & 0xFFFF:
-                tinted.append(span[0])
+        if not tinted and not is_grey(*map(np.asarray, bitmap.crop((0, span[0], width, span[1])).split())):
+            tinted.append(span[0])
 
     for_each(spans(height, STRIP_PIXELS // 2 // width), check, threads)
     return not tinted
