@@ -8,6 +8,7 @@ from helpers import noise, pixels, tiny
 from PIL import Image
 
 from divedoc import DIVEdocImageProcessor
+from divedoc.pixels import canvas
 
 SIZE = {"height": 80, "width": 60}
 
@@ -56,10 +57,10 @@ def test_long_axis_is_turned_clockwise(page, either_path):
 def test_random_padding_moves_the_page_and_follows_the_seed(p, page):
     np.random.seed(0)
     moved = pixels(p, [page] * 6, random_padding=True, dtype="uint8")
-    lefts = [np.flatnonzero(canvas[0].any(0))[0] for canvas in moved]
+    lefts = [np.flatnonzero(each[0].any(0))[0] for each in moved]
     assert len(set(lefts)) > 1
-    for canvas, left in zip(moved, lefts, strict=True):
-        np.testing.assert_array_equal(np.roll(canvas, 8 - left, 2), pixels(p, page, dtype="uint8")[0])
+    for each, left in zip(moved, lefts, strict=True):
+        np.testing.assert_array_equal(np.roll(each, 8 - left, 2), pixels(p, page, dtype="uint8")[0])
     np.random.seed(0)
     np.testing.assert_array_equal(pixels(p, [page] * 6, random_padding=True, dtype="uint8"), moved)
 
@@ -132,3 +133,15 @@ def test_settings_changed_after_loading_count(page):
 def test_bad_options(p, page, options, error, message):
     with pytest.raises(error, match=message):
         p.image_processor(page, **options)
+
+
+@pytest.mark.parametrize("data_format", ["channels_first", "channels_last"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_look_up_on_a_device_gives_the_bits_of_a_direct_call(data_format, dtype, monkeypatch):
+    encode = DIVEdocImageProcessor(size=SIZE, image_mean=[0.4, 0.5, 0.6], image_std=0.3, data_format=data_format)
+    images = [noise(90, 70), noise(40, 90, 1)]
+    expected = encode(images, return_tensors="pt", dtype=dtype).pixel_values
+    compact = encode(images, return_tensors="pt", dtype="uint8").pixel_values
+    monkeypatch.setattr(canvas, "CPU", torch.device("meta"))  # So the CPU counts as another device.
+    monkeypatch.setattr(canvas, "_back_end", None)
+    assert torch.equal(encode.finish(compact, dtype), expected)
