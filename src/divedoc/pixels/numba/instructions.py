@@ -118,7 +118,7 @@ class Code:
         return [self.ir.load(total) for total in totals]
 
     def clipped(self, words: Value) -> Value:
-        for relation, limit in (("<", every(WORDS, 0)), (">", every(WORDS, 255))):
+        for relation, limit in (("<", every(words.type, 0)), (">", every(words.type, 255))):
             words = self.ir.select(self.ir.icmp_signed(relation, words, limit), limit, words)
         return words
 

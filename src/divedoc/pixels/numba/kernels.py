@@ -27,6 +27,7 @@ from .vectors import (
     stream,
     sum_rows,
 )
+from .weights import MIX, PAIRS, START, STOP
 
 try:
     from numba import from_dtype, int64, void
@@ -34,6 +35,7 @@ except ImportError as error:
     raise ImportError("the fast pixel path needs Numba: pip install numba") from error
 
 READ, PASS_ACROSS, PASS_DOWN, REDUCE = range(4)
+NO_WRAP = -1  # as a ring's `wrap`, it masks nothing
 STRETCH = 64  # columns that a pass across makes at a time, so that their input stays in the nearest cache
 AHEAD = 32  # rows of a turned page between those that are fetched and those that are read
 
@@ -46,9 +48,9 @@ def _record(fields: str) -> np.dtype:
 SOURCE = _record("width step channel_step channels swap mirror")
 # A step's output: `wrap + 1` rows of a ring, of which the first holds row `top`, and which is filled up to row `done`.
 # Each channel has a first stage of its own, in `readers`, which may hold the rows from `read_from` on already.
-# A pass `is_mix` if it has two taps, whose weights add up to 1.
+# A pass's windows begin at the index `windows`, and each has room for `taps` weights.
 STAGE = _record(
-    "kind width height ring pitch wrap top bottom done firsts weights taps is_mix across down read_from standing"
+    "kind width height ring pitch wrap top bottom done windows weights taps across down read_from transposed"
 )
 # Where the page lies on the canvas, and a table of 256 values of `size` bytes for each channel.
 CANVAS = _record("width height left top table size tables_alike")
@@ -97,7 +99,7 @@ def _read(
 ) -> int:
     """A turned page's rows come stood on end, and stay so if that is how the next stage wants them."""
     stage = readers[channel]
-    lies_down = source.swap and not stage.standing
+    lies_down = source.swap and not stage.transposed
     own = work if lies_down else _row(stage, y)
     targets = own * (channel == 0), own * (channel == 1), own * (channel == 2)
     if all_three:
@@ -113,38 +115,39 @@ def _read(
 
 
 @step
-def _across(before: Record, stage: Record, firsts: np.ndarray, blended: int) -> None:
-    """LANES rows are stood on end, so that a vector holds one column of them, and the pass runs as a vertical one."""
-    source, target, pitch, taps = _row(before, stage.done), _row(stage, stage.done), stage.pitch, stage.taps
-    weights, pairs, is_mix = stage.weights, (taps + 1) // 2, stage.is_mix
-    standing = source if before.standing else blended + STRETCH * LANES
+def _across(before: Record, stage: Record, windows: np.ndarray, blended: int) -> None:
+    """Transpose LANES rows, so that a vector holds one column of them, and the pass runs as a vertical one."""
+    source, target, pitch = _row(before, stage.done), _row(stage, stage.done), stage.pitch
+    weights, weight_bytes = stage.weights, stage.taps // 2 * PAIR_BYTES
+    columns = source if before.transposed else blended + STRETCH * LANES
     for left in range(0, stage.width, STRETCH):
-        starts = firsts[stage.firsts + left : stage.firsts + min(left + STRETCH, stage.width)]
-        origin = 0 if before.standing else starts[0] // BLOCK * BLOCK
-        for x in range(origin, 0 if before.standing else starts[-1] + taps, BLOCK):
-            rows_to_columns(source + x, before.pitch, standing + (x - origin) * LANES)
-        written = blended
-        for start in starts:
-            column = standing + (start - origin) * LANES
-            if is_mix:
-                mix(column, column + LANES, weights, written)
+        first, count = stage.windows + left, min(STRETCH, stage.width - left)
+        origin = 0
+        if not before.transposed:
+            origin = windows[first, START] // BLOCK * BLOCK
+            for x in range(origin, windows[first + count - 1, STOP], BLOCK):
+                rows_to_columns(source + x, before.pitch, columns + (x - origin) * LANES)
+        for x in range(count):
+            column, pairs = columns + (windows[first + x, START] - origin) * LANES, windows[first + x, PAIRS]
+            if pairs == MIX:
+                mix(column, column + LANES, weights, blended + x * LANES)
             else:
-                blend(column, LANES, 0, -1, weights, pairs, written)
-            weights, written = weights + pairs * PAIR_BYTES, written + LANES
-        for x in range(0, len(starts), BLOCK):
+                blend(column, LANES, 0, NO_WRAP, weights, pairs, blended + x * LANES)
+            weights += weight_bytes
+        for x in range(0, count, BLOCK):
             columns_to_rows(blended + x * LANES, target + left + x, pitch)
 
 
 @step
-def _down(before: Record, stage: Record, firsts: np.ndarray) -> None:
-    ring, pitch, wrap, pairs = before.ring, before.pitch, before.wrap, (stage.taps + 1) // 2
-    first, weights = firsts[stage.firsts + stage.done] - before.top, stage.weights + stage.done * pairs * PAIR_BYTES
-    target = _row(stage, stage.done)
-    if stage.is_mix:
-        upper, lower = _row(before, before.top + first), _row(before, before.top + first + 1)
+def _down(before: Record, stage: Record, windows: np.ndarray) -> None:
+    start, pairs = windows[stage.windows + stage.done, START], windows[stage.windows + stage.done, PAIRS]
+    weights, target = stage.weights + stage.done * (stage.taps // 2) * PAIR_BYTES, _row(stage, stage.done)
+    if pairs == MIX:
+        upper, lower = _row(before, start), _row(before, start + 1)
         for x in range(0, stage.width, LANES):
             mix(upper + x, lower + x, weights, target + x)
     else:
+        ring, pitch, first, wrap = before.ring, before.pitch, start - before.top, before.wrap
         for x in range(0, stage.width, LANES):
             blend(ring + x, pitch, first, wrap, weights, pairs, target + x)
 
@@ -171,10 +174,10 @@ def _reduce(before: Record, stage: Record, sums: int) -> None:
 
 
 @step
-def _needed(stage: Record, firsts: np.ndarray, top: int, bottom: int, before: Record) -> tuple[int, int]:
+def _needed(stage: Record, windows: np.ndarray, top: int, bottom: int, before: Record) -> tuple[int, int]:
     """The rows of the stage before that these rows are made from."""
     if stage.kind == PASS_DOWN:
-        return firsts[stage.firsts + top], firsts[stage.firsts + bottom - 1] + stage.taps
+        return windows[stage.windows + top, START], windows[stage.windows + bottom - 1, STOP]
     if stage.kind == REDUCE:
         return top * stage.down, min(bottom * stage.down, before.height)
     return top, bottom
@@ -186,7 +189,7 @@ def _resize(
     rows: np.ndarray,
     readers: np.ndarray,
     stages: np.ndarray,
-    firsts: np.ndarray,
+    windows: np.ndarray,
     channel: int,
     work: int,
 ) -> int:
@@ -200,7 +203,7 @@ def _resize(
     while stages[last].done < stages[last].bottom:
         stage, before = stages[index], stages[max(index - 1, 0)]
         count = min(LANES if stage.kind <= PASS_ACROSS else 1, stage.bottom - stage.done)
-        if index and before.done < _needed(stage, firsts, stage.done, stage.done + count, before)[1]:
+        if index and before.done < _needed(stage, windows, stage.done, stage.done + count, before)[1]:
             index -= 1
             continue
         if stage.kind == READ:
@@ -210,9 +213,9 @@ def _resize(
             for reader in readers[1 : 3 * all_three]:
                 reader.read_from = min(reader.read_from, stage.done)
         elif stage.kind == PASS_ACROSS:
-            _across(before, stage, firsts, work)
+            _across(before, stage, windows, work)
         elif stage.kind == PASS_DOWN:
-            _down(before, stage, firsts)
+            _down(before, stage, windows)
         else:
             _reduce(before, stage, work)
         stage.done += count
@@ -261,7 +264,7 @@ def _copy(source: int, target: int, length: int) -> None:
         int64[::1],
         from_dtype(STAGE)[::1],
         from_dtype(STAGE)[::1],
-        int64[::1],
+        int64[:, ::1],
         from_dtype(CANVAS)[::1],
         int64[::1],
         int64,
@@ -274,7 +277,7 @@ def draw_band(
     rows: np.ndarray,
     readers: np.ndarray,
     stages: np.ndarray,
-    firsts: np.ndarray,
+    windows: np.ndarray,
     canvases: np.ndarray,
     targets: np.ndarray,
     top: int,
@@ -287,12 +290,12 @@ def draw_band(
     on_page = page.top < page.bottom
     for index in range(len(stages) - 1 if on_page else 0, 0, -1):
         stage, before = stages[index], stages[index - 1]
-        before.top, before.bottom = _needed(stage, firsts, stage.top, stage.bottom, before)
+        before.top, before.bottom = _needed(stage, windows, stage.top, stage.bottom, before)
     for reader in readers:
         reader.top, reader.bottom, reader.read_from = stages[0].top, stages[0].bottom, stages[0].bottom
     for channel in range(3):
         stages[0].ring, stages[0].wrap = readers[channel].ring, readers[channel].wrap
-        tinted = _resize(source, rows, readers, stages, firsts, channel, work) if on_page else 0
+        tinted = _resize(source, rows, readers, stages, windows, channel, work) if on_page else 0
         is_grey = not on_page or (channel == 0 and not tinted and (source.channels == 1 or source.step > 1))
         _paint(page, canvas, targets, top, bottom, channel, 3 if is_grey else channel + 1, work)
         if is_grey:

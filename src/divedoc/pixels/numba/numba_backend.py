@@ -15,7 +15,7 @@ from ...pages.memory import Memory
 from ..plan import ACROSS, FILTER_RADII, Pass, Plan, Reduce, Step
 from .instructions import CACHE_LINE, LANES
 from .kernels import CANVAS, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, STRETCH, draw_band
-from .weights import count_taps, weigh
+from .weights import weigh
 
 BAND_ROWS = 176  # Fewer would recompute more where bands meet, and more would leave threads waiting at the end.
 MOST_COLUMNS = 1_000_000  # in all threads' rings together; each takes some 500 bytes
@@ -34,10 +34,10 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     widest = max(plan.canvas[0], bitmap.size[0], *(step.size[0] for step in plan.steps))
     threads = min(threads, math.ceil(MOST_COLUMNS / widest))
     bands = _bands(plan, threads)
-    stages, firsts, weights = _stages(bitmap.size, plan.steps)
-    stages["standing"][0] = bitmap.transpose in SWAPS_AXES and PASS_ACROSS in stages["kind"][1:2]
+    stages, windows, weights = _stages(bitmap.size, plan.steps)
+    stages["transposed"][0] = bitmap.transpose in SWAPS_AXES and PASS_ACROSS in stages["kind"][1:2]
     band_rows = bands[0][1] - bands[0][0]
-    splits = memory.step > 1 and (stages["standing"][0] or bitmap.transpose not in SWAPS_AXES)
+    splits = memory.step > 1 and (stages["transposed"][0] or bitmap.transpose not in SWAPS_AXES)
     readers, work = _readers(stages, _place_rings(stages, plan, band_rows), band_rows, splits=splits)
 
     def worker(drawn: Iterator[tuple[int, int]]) -> None:
@@ -46,7 +46,7 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
         own = np.concatenate([readers, stages])
         own["ring"] += start
         for top, bottom in drawn:
-            draw_band(source, rows, own[:3], own[3:], firsts, canvas, targets, top, bottom, start + work)
+            draw_band(source, rows, own[:3], own[3:], windows, canvas, targets, top, bottom, start + work)
 
     share(bands, worker, threads)
     del weights, memory  # The kernel knew them only by their addresses.
@@ -69,29 +69,31 @@ def _bands(plan: Plan, threads: int) -> list[tuple[int, int]]:
 
 
 def _stages(size: Size, steps: Sequence[Step]) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """A record for the reading and for each step; all passes' first input pixels; and the weights."""
-    stages, all_firsts, all_weights = np.zeros(len(steps) + 1, STAGE), [np.zeros(0, np.int64)], []
+    """A record for the reading and for each step, the windows of all passes, and each pass's weights."""
+    stages, all_windows, all_weights = np.zeros(len(steps) + 1, STAGE), [np.zeros((0, 3), np.int64)], []
     stages[["kind", "width", "height"]][0] = READ, *size
     for stage, step in zip(stages[1:], steps, strict=True):
         stage["width"], stage["height"] = step.size
         if isinstance(step, Reduce):
             stage["kind"], (stage["across"], stage["down"]) = REDUCE, step.factor
         else:
-            firsts, weights, stage["taps"], stage["is_mix"] = _filter(size[step.axis], step)
+            windows, weights = _filter(size[step.axis], step)
             stage["kind"] = PASS_ACROSS if step.axis == ACROSS else PASS_DOWN
-            stage["firsts"], stage["weights"] = sum(map(len, all_firsts)), weights.ctypes.data
-            all_firsts.append(firsts)
+            stage["windows"] = sum(map(len, all_windows))
+            stage["weights"], stage["taps"] = weights.ctypes.data, 2 * weights.shape[1]
+            all_windows.append(windows)
             all_weights.append(weights)
         size = step.size
-    return stages, np.concatenate(all_firsts), all_weights
+    return stages, np.concatenate(all_windows), all_weights
 
 
-def _filter(length: int, step: Pass) -> tuple[np.ndarray, np.ndarray, int, bool]:
+def _filter(length: int, step: Pass) -> tuple[np.ndarray, np.ndarray]:
     count, radius = step.size[step.axis], FILTER_RADII[step.resample]
-    taps = count_taps(length, count, step.extent / count, radius)
-    firsts, weights = np.empty(count, np.int64), np.zeros((count, (taps + 1) // 2, 2, 2), np.int16)
-    is_mix = weigh(length, step.extent / count, radius, firsts, weights, np.empty(taps))
-    return firsts, weights, taps, is_mix
+    scale = step.extent / count
+    most_pairs = int(radius * max(scale, 1)) + 1
+    windows, weights = np.empty((count, 3), np.int64), np.zeros((count, most_pairs, 2, 2), np.int16)
+    weigh(length, scale, radius, windows, weights, np.empty(2 * most_pairs))
+    return windows, weights
 
 
 def _place_rings(stages: np.ndarray, plan: Plan, band_rows: int) -> int:

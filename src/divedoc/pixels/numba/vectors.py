@@ -66,17 +66,19 @@ def blend(
 
 def levels(code: Code, lows: list[Value], highs: list[Value]) -> Value:
     """Pixels from `blend`'s sums. Each list has the even and the odd pixels' of one zipped vector, then the other's."""
+    shift = every(QUARTER, 16)
 
-    def joined(sums: list[Value], half: int) -> Value:
-        even, odd = (code.ir.bitcast(each, WORDS) for each in sums)
-        return code.pick(even, odd, (n + side for n in range(half, WORDS.count, 2) for side in (0, WORDS.count)))
+    def words(low_even: Value, low_odd: Value, high_even: Value, high_odd: Value) -> Value:
+        """The upper 16 bits of each pixel's whole sum, in the pixels' order."""
+        even = code.ir.add(code.ir.lshr(low_even, shift), high_even)
+        odd = code.ir.add(low_odd, code.ir.shl(high_odd, shift))
+        lanes = (n + n % 2 * WORDS.count for n in range(WORDS.count))
+        return code.pick(code.ir.bitcast(even, WORDS), code.ir.bitcast(odd, WORDS), lanes)
 
-    parts = []
-    for part in (slice(0, 2), slice(2, 4)):
-        level = code.ir.add(joined(lows[part], 1), joined(highs[part], 0))
-        parts.append(code.ir.bitcast(code.clipped(code.ir.ashr(level, every(WORDS, PRECISION - 16))), PIXELS))
-    starts = [start + side for start in range(0, LANES, BLOCK) for side in (0, LANES)]  # which undoes the zipping
-    return code.pick(parts[0], parts[1], (start + n for start in starts for n in range(0, BLOCK, 2)))
+    both = code.pick(words(*lows[:2], *highs[:2]), words(*lows[2:], *highs[2:]), range(LANES))
+    zipped = code.ir.trunc(code.clipped(code.ir.ashr(both, every(both.type, PRECISION - 16))), PIXELS)
+    starts = [start + side for start in range(0, WORDS.count, BLOCK // 2) for side in (0, WORDS.count)]
+    return code.pick(zipped, zipped, (start + n for start in starts for n in range(BLOCK // 2)))
 
 
 @primitive

@@ -2,40 +2,30 @@
 
 import numpy as np
 
-from .compiling import kernel, step
+from .compiling import kernel
 from .vectors import PRECISION
 
-
-@step
-def _window(pixel: int, length: int, scale: float, radius: float) -> tuple[int, int]:
-    centre, reach = (pixel + 0.5) * scale, radius * max(scale, 1.0)
-    return max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), length)
+# An output pixel's window: its first input pixel, the one after its last, and how many pairs of taps that makes.
+START, STOP, PAIRS = range(3)
+MIX = 0  # in place of the pairs, where a pixel lies between just two
 
 
-@kernel("int64(int64, int64, float64, float64)")
-def count_taps(length: int, count: int, scale: float, radius: float) -> int:
-    """The most input pixels that any of `count` output pixels draws on."""
-    taps = 0
-    for pixel in range(count):
-        start, stop = _window(pixel, length, scale, radius)
-        taps = max(taps, stop - start)
-    return taps
+@kernel("void(int64, float64, float64, int64[:, ::1], int16[:, :, :, ::1], float64[::1])")
+def weigh(
+    length: int, scale: float, radius: float, windows: np.ndarray, weights: np.ndarray, curve: np.ndarray
+) -> None:
+    """Fill in each output pixel's window and its fixed-point weights. Radius 1 is bilinear, and 2 is bicubic.
 
-
-@kernel("boolean(int64, float64, float64, int64[::1], int16[:, :, :, ::1], float64[::1])")
-def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights: np.ndarray, curve: np.ndarray) -> bool:
-    """Fill in each output pixel's first input pixel and its fixed-point weights. Radius 1 is bilinear, 2 bicubic.
-
-    `weights` is by pixel, pair of taps, half and tap. Returns whether each pixel has two, which add up to 1.
-    The order of the floating-point operations is Pillow's: another order rounds some weights otherwise.
+    The axes of `weights` are the pixel, the pair of taps, the low or high half, and the tap. `curve` is scratch memory.
+    The order of the floating-point operations is Pillow's, since another order rounds some weights differently.
     """
-    count, taps, is_mix = len(firsts), len(curve), len(curve) == 2
-    narrowing = 1.0 / max(scale, 1.0)
-    for pixel in range(count):
-        start, stop = _window(pixel, length, scale, radius)
-        total = 0.0
-        for tap in range(stop - start):
-            x = abs((tap + start - (pixel + 0.5) * scale + 0.5) * narrowing)
+    reach, narrowing = radius * max(scale, 1.0), 1.0 / max(scale, 1.0)
+    for pixel, window in enumerate(windows):
+        centre = (pixel + 0.5) * scale
+        start, stop = max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), length)
+        taps, total = stop - start, 0.0
+        for tap in range(taps):
+            x = abs((tap + start - centre + 0.5) * narrowing)
             if x >= radius:
                 curve[tap] = 0.0
             elif radius == 1:
@@ -45,15 +35,13 @@ def weigh(length: int, scale: float, radius: float, firsts: np.ndarray, weights:
             else:
                 curve[tap] = (((x - 5) * x + 8) * x - 4) * -0.5
             total += curve[tap]
-        # Every pixel gets the same number of taps, the spare ones weighing 0, so that the loops never mispredict.
-        firsts[pixel] = min(start, length - taps)
-        left = 1 << PRECISION
-        for tap in range(stop - start):
-            share, place = curve[tap] / total * (1 << PRECISION), start - firsts[pixel] + tap
+        magnitude = 0
+        for tap in range(taps):
+            share = curve[tap] / total * (1 << PRECISION)
             weight = int(share - 0.5 if share < 0 else share + 0.5)
             high = (weight + 2**15) >> 16
-            weights[pixel, place >> 1, 0, place & 1] = weight - (high << 16)
-            weights[pixel, place >> 1, 1, place & 1] = high
-            left -= abs(weight)
-        is_mix &= left == 0
-    return is_mix
+            weights[pixel, tap // 2, 0, tap % 2] = weight - (high << 16)
+            weights[pixel, tap // 2, 1, tap % 2] = high
+            magnitude += abs(weight)
+        is_mix = taps <= 2 and magnitude == 1 << PRECISION and curve[0] >= 0 and curve[taps - 1] >= 0
+        window[START], window[STOP], window[PAIRS] = start, stop, MIX if is_mix else (taps + 1) // 2
