@@ -223,12 +223,17 @@ def test_no_byte_beyond_an_array_is_read():
     edge=st.integers(1, 300),
     options=st.sampled_from([{}, {"layout": "stretch"}, {"do_align_long_axis": True}, {"image_std": [0.2, 0.3, 0.4]}]),
     dtype=st.sampled_from([torch.float32, torch.float16, torch.uint8]),
+    channels_last=st.booleans(),
+    resizes=st.sampled_from([True, True, False]),
 )
-def test_the_kernel_reads_any_memory_at_any_turn(size, kind, transpose, edge, options, dtype):
+def test_the_kernel_reads_any_memory_at_any_turn(size, kind, transpose, edge, options, dtype, channels_last, resizes):
+    options = options if resizes else {"do_resize": False, "do_thumbnail": False, "do_pad": False}
     bitmap, chosen = Bitmap(STORED[kind](noise(*size)), transpose), Settings.parse({"size": (edge, 130), **options})
     plan, table = plan_page(bitmap.size, chosen), bits(value_table(chosen, dtype))
     bitmap = bitmap.turned_clockwise() if plan.rotate else bitmap
-    fast, plain = np.zeros((2, 2, 3, 130, edge), table.dtype)
+    fast, plain = np.zeros((2, 2, 3, *plan.canvas[::-1]), table.dtype)
+    if channels_last:
+        fast = np.zeros((2, *plan.canvas[::-1], 3), table.dtype).transpose(0, 3, 1, 2)
     numba_backend.run(bitmap, plan, table, list(fast), 2)
     pillow_backend.run(bitmap, plan, table, list(plain), 2)
     np.testing.assert_array_equal(fast, plain)

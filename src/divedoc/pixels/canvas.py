@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,10 +19,9 @@ from ..base.settings import Settings
 from ..base.threads import for_each
 from ..pages.bitmap import Bitmap
 from ..pages.documents import Page
-from .allocation import CPU, allocate
 from .pillow_backend import run as run_with_pillow
 from .plan import FILTER_RADII, Plan, Reduce, plan_page
-from .values import bits, to_channels_last, value_table
+from .values import CPU, allocate, bits, value_table
 
 THREAD_PIXELS = 250_000  # Less than this is done before a second thread has started.
 
@@ -61,8 +60,6 @@ def draw(
     for_each(list(slots_of), draw_page, side_by_side)
 
     def deliver(pixels: torch.Tensor, settings: Settings) -> torch.Tensor:
-        if settings.data_format == "channels_last":
-            pixels = to_channels_last(pixels)
         pixels = pixels.to(device) if remote else pixels
         return pixels if drawn_as == dtype else finish(pixels, settings, dtype)
 
@@ -79,7 +76,7 @@ def finish(pixels: torch.Tensor, settings: Settings, dtype: torch.dtype) -> torc
             f"expected the {settings.data_format} pixel_values of a call with dtype='uint8', "
             f"not {pixels.dtype} of shape {tuple(pixels.shape)}"
         )
-    planar = pixels.movedim(axis, -3)
+    planar = _planes(pixels, settings)
     pages = [planar[index] for index in np.ndindex(*planar.shape[:-3])]
     return finish_planes(pages, planar.shape, settings, dtype, pixels.device)
 
@@ -88,17 +85,28 @@ def finish_planes(
     pages: Sequence[torch.Tensor], shape: Sequence[int], settings: Settings, dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
     """`finish`, for the pages of a channels-first batch of this shape. On the CPU, a grey one may be a single plane."""
-    table, result = value_table(settings, dtype).to(device), allocate(shape, dtype, device)
+    table, result = value_table(settings, dtype).to(device), _allocate(shape, settings, dtype, device=device)
     size = shape[-1], shape[-2]
     plan = Plan(size, rotate=False, steps=(), size=size, corner=(0, 0), canvas=size)
-    for planes, target in zip(pages, result.view(len(pages), *shape[-3:]), strict=True):
+    for planes, target in zip(pages, _planes(result.view(len(pages), *result.shape[-3:]), settings), strict=True):
         if device == CPU:
             bitmap = Bitmap(planes.numpy().transpose(1, 2, 0))
             _back_end(plan)(bitmap, plan, bits(table), [bits(target)], torch.get_num_threads())
         else:
             for values, plane, numbers in zip(table, planes, target, strict=True):
                 numbers.copy_(values.index_select(0, plane.flatten().int()).view(plane.shape))
-    return result if settings.data_format == "channels_first" else to_channels_last(result)
+    return result
+
+
+def _allocate(shape: Sequence[int], settings: Settings, dtype: torch.dtype, **where: Any) -> torch.Tensor:
+    """For pages of this channels-first shape, in the settings' data format."""
+    is_first = settings.data_format == "channels_first"
+    return allocate(shape if is_first else (*shape[:-3], *shape[-2:], 3), dtype, **where)
+
+
+def _planes(pixels: torch.Tensor, settings: Settings) -> torch.Tensor:
+    """A channels-first view."""
+    return pixels if settings.data_format == "channels_first" else pixels.movedim(-1, -3)
 
 
 class Canvases:
@@ -107,12 +115,12 @@ class Canvases:
     def __init__(self, count: int, settings: Settings, dtype: torch.dtype, *, pinned: bool) -> None:
         width, height = settings.size
         self.settings, self.dtype = settings, dtype
-        self.batch = allocate((count, 3, height, width), dtype, pinned=pinned) if settings.do_pad else None
+        self.batch = _allocate((count, 3, height, width), settings, dtype, pinned=pinned) if settings.do_pad else None
         self.tensors = {} if self.batch is None else dict(enumerate(self.batch))
         self.scales = [settings] * count  # the settings by which each slot's bytes become numbers
 
     def blank(self, slot: int) -> None:
-        bits(self.tensors[slot])[:] = bits(value_table(self.settings, self.dtype))[:, :1, None]
+        bits(_planes(self.tensors[slot], self.settings))[:] = bits(value_table(self.settings, self.dtype))[:, :1, None]
 
     def draw(self, job: Job, bitmap: Bitmap, slots: Sequence[int], threads: int) -> None:
         scale = self.settings
@@ -123,9 +131,9 @@ class Canvases:
         for slot in slots:
             self.scales[slot] = scale
             if self.batch is None:
-                self.tensors[slot] = allocate((3, plan.canvas[1], plan.canvas[0]), self.dtype)
+                self.tensors[slot] = _allocate((3, plan.canvas[1], plan.canvas[0]), scale, self.dtype)
         table = bits(value_table(scale, self.dtype))
-        targets = [bits(self.tensors[slot]) for slot in slots]
+        targets = [bits(_planes(self.tensors[slot], scale)) for slot in slots]
         _back_end(plan)(bitmap.turned_clockwise() if plan.rotate else bitmap, plan, table, targets, threads)
 
 

@@ -1,25 +1,27 @@
-"""Turn bytes into the model's numbers, by a table. Nothing here starts torch's threads, which hang after a fork."""
+"""The output's memory, and the table of its numbers. Nothing here starts torch's threads, which hang after a fork."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import product
 
 import numpy as np
 import torch
 
+from ..base.buffers import Buffers
 from ..base.errors import shown
 from ..base.settings import Settings
 from ..base.tensors import DType
-from ..base.threads import for_each, spans
 from ..model.modeling_dive_pixels import normalised_bytes
-from .allocation import CPU, allocate
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16, "uint8": torch.uint8}
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 UNCHANGED = (0.0,) * 3, (1.0,) * 3  # a mean and a deviation
-BAND_PIXELS = 65_536  # These stay in the cache while their three channels are written.
+CPU = torch.device("cpu")
+SMALLEST_KEPT = 2**20
+
+_outputs = Buffers()
 
 
 def parse_dtype(dtype: DType) -> torch.dtype:
@@ -45,25 +47,18 @@ def bits(tensor: torch.Tensor) -> np.ndarray:
     return tensor.view(INTEGERS[size]).numpy().view(f"u{size}")
 
 
+def allocate(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU, *, pinned: bool = False
+) -> torch.Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    if pinned or device != CPU or size < SMALLEST_KEPT:
+        return torch.empty(shape, dtype=dtype, device=device, pin_memory=pinned)
+    return torch.from_numpy(_outputs.take(size)).view(dtype).view(*shape)
+
+
 def stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     if any(tensor.device != CPU or tensor.dtype != tensors[0].dtype or tensor.requires_grad for tensor in tensors):
         return torch.stack(list(tensors))
     result = allocate((len(tensors), *tensors[0].shape), tensors[0].dtype)
     np.stack([bits(tensor) for tensor in tensors], out=bits(result))
-    return result
-
-
-def to_channels_last(pixels: torch.Tensor) -> torch.Tensor:
-    if pixels.device != CPU:
-        return pixels.movedim(-3, -1).contiguous()
-    result = allocate(pixels.movedim(-3, -1).shape, pixels.dtype)
-    source, target = bits(pixels), bits(result)
-
-    def interleave(band: tuple[tuple[int, ...], tuple[int, int]]) -> None:
-        page, rows = band[0], slice(*band[1])
-        for channel in range(3):
-            target[page][rows, :, channel] = source[page][channel, rows]
-
-    bands = product(np.ndindex(*source.shape[:-3]), spans(source.shape[-2], BAND_PIXELS // source.shape[-1]))
-    for_each(bands, interleave, torch.get_num_threads())
     return result

@@ -53,7 +53,8 @@ STAGE = _record(
     "kind width height ring pitch wrap top bottom done windows weights taps across down read_from transposed"
 )
 # Where the page lies on the canvas, and a table of 256 values of `size` bytes for each channel.
-CANVAS = _record("width height left top table size tables_alike")
+# With `channels_last`, the last stage has a ring for each channel, and they lie `plane` bytes apart.
+CANVAS = _record("width height left top table size tables_alike channels_last plane")
 
 Record = Any  # one of the above, with its fields as attributes
 Targets = tuple[int, int, int]  # an address for each channel, or 0
@@ -95,10 +96,17 @@ def _row(stage: Record, y: int) -> int:
 
 @inlined
 def _read(
-    source: Record, rows: np.ndarray, readers: np.ndarray, y: int, count: int, channel: int, all_three: bool, work: int
+    source: Record,
+    stage: Record,
+    rows: np.ndarray,
+    readers: np.ndarray,
+    y: int,
+    count: int,
+    channel: int,
+    all_three: bool,
+    work: int,
 ) -> int:
     """A turned page's rows come stood on end, and stay so if that is how the next stage wants them."""
-    stage = readers[channel]
     lies_down = source.swap and not stage.transposed
     own = work if lies_down else _row(stage, y)
     targets = own * (channel == 0), own * (channel == 1), own * (channel == 2)
@@ -209,7 +217,7 @@ def _resize(
         if stage.kind == READ:
             all_three = channel == 0 and tinted != 0 and readers[1].ring != readers[2].ring
             if stage.done < readers[channel].read_from:
-                tinted |= _read(source, rows, readers, stage.done, count, channel, all_three, work)
+                tinted |= _read(source, stage, rows, readers, stage.done, count, channel, all_three, work)
             for reader in readers[1 : 3 * all_three]:
                 reader.read_from = min(reader.read_from, stage.done)
         elif stage.kind == PASS_ACROSS:
@@ -225,25 +233,48 @@ def _resize(
 
 @step
 def _paint(
-    page: Record, canvas: Record, targets: np.ndarray, top: int, bottom: int, first: int, stop: int, work: int
+    page: Record,
+    canvas: Record,
+    targets: np.ndarray,
+    top: int,
+    bottom: int,
+    first: int,
+    stop: int,
+    plane: int,
+    work: int,
 ) -> None:
-    """Write canvas rows of the channels from `first` to `stop`: black, and where the page lies, its rows."""
-    size = canvas.size
-    length, on_page = canvas.width * size, True
+    """Write canvas rows of the channels from `first` to `stop`: black, and where the page lies, its rows.
+
+    The page's channels lie `plane` bytes apart, which is 0 where one ring serves them all.
+    """
+    size, channels_last = canvas.size, canvas.channels_last
+    stride = 3 * size if channels_last else size
+    length, values = canvas.width * stride, work + canvas.width + -canvas.width % LANES
+    on_page = True
     for y in range(top, bottom):
-        was_on_page, on_page = on_page, 0 <= y - canvas.top < page.height
-        pixels = _row(page, y - canvas.top) - canvas.left if on_page else work
-        values = work + canvas.width + -canvas.width % LANES
-        for x in range(canvas.left - LANES if on_page else -LANES, -LANES, -LANES):
-            fill(pixels + x, 0)
-        for x in range(canvas.left + page.width if on_page else 0, canvas.width, LANES):
-            fill(pixels + x, 0)
+        repeats_margin = not on_page and not 0 <= y - canvas.top < page.height
+        on_page = 0 <= y - canvas.top < page.height
         for channel in range(first, stop):
-            if (channel == first and (on_page or was_on_page)) or not canvas.tables_alike:
+            # `values` still holds the row before, with all its channels, or else the channel before.
+            repeats_channel = canvas.tables_alike and (channel > first or repeats_margin)
+            if not (repeats_margin if channels_last else repeats_channel):
+                pixels = _row(page, y - canvas.top) + channel * plane - canvas.left if on_page else work
+                _blacken_margins(pixels, canvas.left if on_page else 0, page.width if on_page else 0, canvas.width)
+                table, start = canvas.table + 256 * size * channel, values + channel * size * channels_last
                 for x in range(0, canvas.width, LANES):
-                    look_up(pixels + x, canvas.table + 256 * size * channel, size, values + x * size)
-            for target in targets:
-                _copy(values, target + (channel * canvas.height + y) * length, length)
+                    look_up(pixels + x, table, size, stride, start + x * stride)
+            if not channels_last or channel == 2:
+                row = y if channels_last else channel * canvas.height + y
+                for target in targets:
+                    _copy(values, target + row * length, length)
+
+
+@step
+def _blacken_margins(pixels: int, left: int, page_width: int, width: int) -> None:
+    for x in range(left - LANES, -LANES, -LANES):
+        fill(pixels + x, 0)
+    for x in range(left + page_width, width, LANES):
+        fill(pixels + x, 0)
 
 
 @step
@@ -293,11 +324,18 @@ def draw_band(
         before.top, before.bottom = _needed(stage, windows, stage.top, stage.bottom, before)
     for reader in readers:
         reader.top, reader.bottom, reader.read_from = stages[0].top, stages[0].bottom, stages[0].bottom
+    page_ring = page.ring
     for channel in range(3):
         stages[0].ring, stages[0].wrap = readers[channel].ring, readers[channel].wrap
+        page.ring = page_ring + channel * canvas.plane
         tinted = _resize(source, rows, readers, stages, windows, channel, work) if on_page else 0
+        page.ring = page_ring
         is_grey = not on_page or (channel == 0 and not tinted and (source.channels == 1 or source.step > 1))
-        _paint(page, canvas, targets, top, bottom, channel, 3 if is_grey else channel + 1, work)
         if is_grey:
+            _paint(page, canvas, targets, top, bottom, 0, 3, 0, work)
             break
+        if not canvas.channels_last:
+            _paint(page, canvas, targets, top, bottom, channel, channel + 1, 0, work)
+        elif channel == 2:  # Channels can be interleaved only once all three are there.
+            _paint(page, canvas, targets, top, bottom, 0, 3, canvas.plane, work)
     end_streams(0)

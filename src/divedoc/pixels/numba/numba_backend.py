@@ -26,9 +26,6 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     memory = bitmap.memory()
     source = np.array([_source(memory, bitmap.transpose)], SOURCE)
     rows = memory.rows[::-1].copy() if bitmap.transpose in MIRRORS_STORED_Y else memory.rows
-    canvas = np.array(
-        [(*plan.canvas, *plan.corner, table.ctypes.data, table.itemsize, (table == table[0]).all())], CANVAS
-    )
     targets = np.array([each.ctypes.data for each in canvases], np.int64)
 
     widest = max(plan.canvas[0], bitmap.size[0], *(step.size[0] for step in plan.steps))
@@ -38,7 +35,12 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     stages["transposed"][0] = bitmap.transpose in SWAPS_AXES and PASS_ACROSS in stages["kind"][1:2]
     band_rows = bands[0][1] - bands[0][0]
     splits = memory.step > 1 and (stages["transposed"][0] or bitmap.transpose not in SWAPS_AXES)
-    readers, work = _readers(stages, _place_rings(stages, plan, band_rows), band_rows, splits=splits)
+    rings_end = _place_rings(stages, plan, band_rows)
+    channels_last = not canvases[0].flags.c_contiguous
+    plane = channels_last * (stages["wrap"][-1] + 1) * stages["pitch"][-1]
+    readers, work = _readers(stages, rings_end + 2 * plane, band_rows, splits=splits)
+    tables = table.ctypes.data, table.itemsize, (table == table[0]).all()
+    canvas = np.array([(*plan.canvas, *plan.corner, *tables, channels_last, plane)], CANVAS)
 
     def worker(drawn: Iterator[tuple[int, int]]) -> None:
         scratch = np.empty(CACHE_LINE + work + (widest + STRETCH + 4 * LANES) * LANES, np.uint8)

@@ -156,18 +156,20 @@ def fill(code: Code, target: Value, value: Value) -> None:
 
 
 @primitive
-def look_up(code: Code, pixels: Value, table: Value, size: Value, target: Value) -> None:
-    """Write each pixel's entry in a table, which has 1, 2 or 4 bytes. On paper, one entry often serves them all."""
+def look_up(code: Code, pixels: Value, table: Value, size: Value, stride: Value, target: Value) -> None:
+    """Write each pixel's entry in a table, `stride` bytes apart. An entry has `size` bytes: 1, 2 or 4."""
 
     def entry(kind: Type, pixel: Value) -> Value:
         return code.load(kind, code.at(table, kind.width // 8, code.ir.zext(code.load(BYTE, pixel), LONG)))
 
-    is_mixed = code.ir.trunc(code.differ(code.load(PIXELS, pixels), code.spread(code.load(BYTE, pixels))), BIT)
+    varies = code.differ(code.load(PIXELS, pixels), code.spread(code.load(BYTE, pixels)))
+    # On blank paper all the pixels are equal, and one store writes them.
+    one_by_one = code.ir.or_(code.ir.trunc(varies, BIT), code.ir.icmp_signed("!=", stride, size))
     for kind in (BYTE, SHORT, INT):
-        with code.when(size, "==", kind.width // 8), code.ir.if_else(is_mixed) as (mixed, even):
-            with mixed, code.loop(LONG(LANES)) as lane:
-                code.store(entry(kind, code.at(pixels, 1, lane.index)), code.at(target, kind.width // 8, lane.index))
-            with even:
+        with code.when(size, "==", kind.width // 8), code.ir.if_else(one_by_one) as (singly, at_once):
+            with singly, code.loop(LONG(LANES)) as lane:
+                code.store(entry(kind, code.at(pixels, 1, lane.index)), code.at(target, stride, lane.index))
+            with at_once:
                 code.store(code.spread(entry(kind, pixels)), target)
 
 
