@@ -12,7 +12,7 @@ LARGEST_KEPT = 512 * 2**20
 
 
 class Buffers:
-    """Keeps the one that was let go last, for the next request of the same size."""
+    """Keeps the buffer that was released last, for the next request of the same size."""
 
     def __init__(self) -> None:
         self._spare: deque[np.ndarray] = deque(maxlen=1)

@@ -31,8 +31,8 @@ TRUNCATIONS = {
 SIDES = {"left": "left", "right": "right"}
 TENSOR_KINDS = {None: None, "pt": "pt", "np": "np"}
 
-# transformers and trainers pass these to every processor. They are accepted while they ask for nothing.
-IDLE = {
+# transformers and trainers pass these to every processor. They are accepted as long as they are None, 0 or empty.
+ACCEPTED_IF_EMPTY = {
     "videos", "audio", "return_offsets_mapping", "return_text_replacement_offsets", "return_overflowing_tokens",
     "return_special_tokens_mask", "return_length", "is_split_into_words", "stride", "verbose", "tools", "documents",
     "load_audio_from_video", "num_frames", "fps", "video_fps", "sampling_rate", "video_load_backend",
@@ -137,7 +137,7 @@ def parse_options(kwargs: Mapping[str, Any], tokenizer: PreTrainedTokenizerFast)
     if options.device is not None and options.return_tensors != "pt":
         raise ValueError("device needs torch tensors; pass return_tensors='pt'")
     for name, value in rest.items():
-        if name not in IDLE:
+        if name not in ACCEPTED_IF_EMPTY:
             raise TypeError(f"unknown option {name!r}; check its spelling against the processor's docs")
         if value is not None and not (isinstance(value, (int, list)) and not value):
             raise ValueError(f"DIVE-Doc's processor does not support {name}; leave it out")

@@ -37,12 +37,12 @@ def share(jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads:
             yield job
 
     def work() -> None:
-        outer = getattr(_thread, "crew", 1)
-        _thread.crew = outer * threads
+        outer = getattr(_thread, "active", 1)
+        _thread.active = outer * threads
         try:
             worker(draw())
         finally:
-            _thread.crew = outer
+            _thread.active = outer
             queue.clear()  # After an error or Ctrl-C, the others finish only the job in hand.
 
     helpers = []
@@ -59,8 +59,8 @@ def share(jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads:
 
 
 def active_threads() -> int:
-    """How many threads, this one among them, are at the work that it is doing."""
-    return getattr(_thread, "crew", 1)
+    """How many threads, including this one, share the work that it is doing."""
+    return getattr(_thread, "active", 1)
 
 
 def for_each(jobs: Iterable[Job], do: Callable[[Job], None], threads: int) -> None:

@@ -1,4 +1,4 @@
-"""A batch on its way out of a DataLoader's worker. Shared memory is slow to fill, so its pages go as few bytes."""
+"""Send pages from a DataLoader's worker as uint8, a grey one as a single plane. Shared memory is slow to fill."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..pixels.values import parse_dtype
 
 
 class Pending(NamedTuple):
-    """What makes a batch of numbers from the planes of bytes."""
+    """What is needed to turn the planes of bytes into `pixel_values`."""
 
     plane_counts: list[int]  # 1 for each grey page, and 3 for each other
     settings: Settings
@@ -30,7 +30,7 @@ class Pending(NamedTuple):
 
 
 class CompactBatch(BatchFeature):
-    """Its pages stay bytes until anything reads the batch. So batches that wait for their turn stay small too."""
+    """Its pages stay bytes until the batch is first read, so prefetched batches stay small too."""
 
     def __init__(self, data: Mapping[str, Any] | None = None, tensor_type: str | None = None) -> None:
         self.pending: Pending | None = None
@@ -47,7 +47,7 @@ class CompactBatch(BatchFeature):
         self._data, self.pending = data, None
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        """Anywhere but on its way out of the worker, it is a plain BatchFeature, which unpickles without this code."""
+        """Outside the worker, it pickles as a plain BatchFeature, which unpickles without this code."""
         if self.pending and get_worker_info():
             return _compact, (self._data, self.pending)
         return BatchFeature, (self.data,)
@@ -59,7 +59,7 @@ class CompactBatch(BatchFeature):
 
 
 def can_defer(call: Call) -> bool:
-    """Whether this is a worker, and the bytes alone decide the numbers."""
+    """Whether this is a DataLoader's worker, and the final values can be computed from the bytes alone."""
     options, settings = call.options, call.settings
     is_plain = settings.do_rescale and options.device is None and not call.image_processor.is_customised
     return get_worker_info() is not None and is_plain and parse_dtype(options.dtype or "float32") != torch.uint8

@@ -23,7 +23,7 @@ from .pillow_backend import run as run_with_pillow
 from .plan import FILTER_RADII, Plan, Reduce, plan_page
 from .values import CPU, allocate, bits, value_table
 
-THREAD_PIXELS = 250_000  # Less than this is done before a second thread has started.
+THREAD_PIXELS = 250_000  # A smaller page is finished before a second thread would have started.
 
 BackEnd = Callable[[Bitmap, Plan, np.ndarray, Sequence[np.ndarray], int], None]
 
@@ -165,8 +165,8 @@ def _share_threads(jobs: Collection[Job], settings: Settings) -> tuple[int, int]
     Decoding a file takes one thread, so pages go side by side, as far as they fit the memory of one largest page.
     """
     sizes = [settings.size, *(job.page.decoder.size for job in jobs)]
-    # A long, thin page counts by what it swells to when its short edge is scaled up.
-    swollen = [min(settings.size) ** 2 * max(size) // max(min(size), 1) // 2 for size in sizes]
-    largest = max(*map(math.prod, sizes), *swollen)
+    # A long, thin page is largest midway, once its short edge is scaled up to the canvas.
+    enlarged = [min(settings.size) ** 2 * max(size) // max(min(size), 1) // 2 for size in sizes]
+    largest = max(*map(math.prod, sizes), *enlarged)
     threads = torch.get_num_threads() if largest > THREAD_PIXELS else 1
     return threads, max(1, min(threads, len(jobs), MAX_PAGE_PIXELS // largest))

@@ -1,4 +1,4 @@
-"""Run a plan with Pillow and NumPy alone: the plain path that the kernels are held to.
+"""Run a plan with Pillow and NumPy alone: the reference that the kernels are tested against.
 
 A pass treats the lines along its axis independently, so strips of lines give the same bits as the whole image.
 Strips let threads share the work, and bound the memory that a long, thin page takes when it is scaled up.
@@ -60,14 +60,14 @@ def _resized(bitmap: Bitmap, steps: Sequence[Step], threads: int) -> Bitmap:
 
 def _is_all_grey(bitmap: Bitmap, threads: int) -> bool:
     width, height = bitmap.size
-    tinted: list[int] = []
+    coloured_strips: list[int] = []
 
     def check(span: tuple[int, int]) -> None:
-        if not tinted and not is_grey(*map(np.asarray, bitmap.crop((0, span[0], width, span[1])).split())):
-            tinted.append(span[0])
+        if not coloured_strips and not is_grey(*map(np.asarray, bitmap.crop((0, span[0], width, span[1])).split())):
+            coloured_strips.append(span[0])
 
     for_each(spans(height, STRIP_PIXELS // 2 // width), check, threads)
-    return not tinted
+    return not coloured_strips
 
 
 def _groups(steps: Sequence[Step]) -> list[list[Step]]:

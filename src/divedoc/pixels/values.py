@@ -1,4 +1,4 @@
-"""The output's memory, and the table of its numbers. Nothing here starts torch's threads, which hang after a fork."""
+"""The output's memory, and the table of its numbers. It avoids torch's threads, which hang after a fork."""
 
 from __future__ import annotations
 

@@ -1,8 +1,9 @@
 """Pillow's 8-bit resampling as one Numba kernel. Importing this module compiles it, or loads the cache.
 
-A band of the canvas is made one channel at a time. Rows stream through the stages, each of which keeps its latest in
-a ring, so that nothing large is ever written but the output. Rows are padded to whole vectors; the stages compute on
-the padding too, and nothing reads the result. The records hold addresses, which the caller keeps alive.
+The canvas is drawn in bands of rows, one channel at a time. Rows stream through the stages: reading, then each step of
+the plan. A stage keeps only its latest rows, in a ring buffer, so the output is the only large thing that is written.
+Rows are padded to whole vectors. The stages compute on the padding too, and nothing reads that result.
+The records hold raw addresses, whose memory the caller keeps alive.
 """
 
 from typing import Any
@@ -36,25 +37,36 @@ except ImportError as error:
 
 READ, PASS_ACROSS, PASS_DOWN, REDUCE = range(4)
 NO_WRAP = -1  # as a ring's `wrap`, it masks nothing
-STRETCH = 64  # columns that a pass across makes at a time, so that their input stays in the nearest cache
-AHEAD = 32  # rows of a turned page between those that are fetched and those that are read
+CHUNK = 64  # columns that a horizontal pass makes at a time, so that their input stays in the L1 cache
+PREFETCH_ROWS = 32  # how far ahead the stored rows of a rotated page are prefetched
 
 
-def _record(fields: str) -> np.dtype:
-    return np.dtype([(name, np.int64) for name in fields.split()], align=True)
+def _record(*fields: str) -> np.dtype:
+    return np.dtype([(name, np.int64) for name in fields], align=True)
 
 
-# The page as it is stored. With `swap`, its rows are the upright page's columns.
-SOURCE = _record("width step channel_step channels swap mirror")
-# A step's output: `wrap + 1` rows of a ring, of which the first holds row `top`, and which is filled up to row `done`.
-# Each channel has a first stage of its own, in `readers`, which may hold the rows from `read_from` on already.
-# A pass's windows begin at the index `windows`, and each has room for `taps` weights.
-STAGE = _record(
-    "kind width height ring pitch wrap top bottom done windows weights taps across down read_from transposed"
+SOURCE = _record(  # the page as it is stored
+    "width",
+    "step",  # bytes from one pixel to the next
+    "channel_step",  # bytes from one channel to the next
+    "channels",
+    "swap",  # whether its rows are the upright page's columns
+    "mirror",  # whether its rows are read from right to left
 )
-# Where the page lies on the canvas, and a table of 256 values of `size` bytes for each channel.
-# With `channels_last`, the last stage has a ring for each channel, and they lie `plane` bytes apart.
-CANVAS = _record("width height left top table size tables_alike channels_last plane")
+STAGE = _record(  # the reading, or a step of the plan, with the ring buffer of its output
+    *("kind", "width", "height"),
+    *("ring", "pitch", "wrap"),  # its address, the bytes in a row, and the mask that maps a row to its place
+    *("top", "bottom", "done"),  # the rows that this band needs, and the next one to make
+    *("windows", "weights", "taps"),  # of a pass: its first window's index, its weights' address, and how many each has
+    *("across", "down"),  # of a reduction: the size of a block
+    "read_from",  # of the reading: rows from this one on were read along with channel 0
+    "transposed",  # of the reading: it holds columns, as the horizontal pass after it wants them
+)
+CANVAS = _record(
+    *("width", "height", "left", "top"),  # its size, and the page's corner on it
+    *("table", "size", "tables_alike"),  # 256 values for each channel, the bytes in a value, and whether they agree
+    *("channels_last", "plane"),  # If so, the last stage has a ring for each channel, `plane` bytes apart.
+)
 
 Record = Any  # one of the above, with its fields as attributes
 Targets = tuple[int, int, int]  # an address for each channel, or 0
@@ -65,7 +77,7 @@ def _read_spans(
     source: Record, rows: np.ndarray, start: int, count: int, channel: int, targets: Targets, pitch: int, ahead: int
 ) -> int:
     """Write the same pixels of some stored rows, for each channel that has a target. Returns 1 unless they are grey."""
-    tinted, step, mirror = 0, source.step, source.mirror
+    has_colour, step, mirror = 0, source.step, source.mirror
     if step > 1 and source.channel_step < 0:
         targets = targets[2], targets[1], targets[0]
     one, two, three = targets
@@ -74,19 +86,19 @@ def _read_spans(
     stride = -step if mirror else step
     lowest = stride * (LANES - 1) * mirror  # from a vector's first pixel to its first byte
     for y in range(len(rows)):
-        row, coming, offset = rows[y] + first, rows[min(y + ahead, len(rows) - 1)] + first, y * pitch
+        row, upcoming, offset = rows[y] + first, rows[min(y + ahead, len(rows) - 1)] + first, y * pitch
         for next_x in range(0, count if count >= LANES else 0, LANES):
             x = min(next_x, count - LANES)  # The last vector overlaps the one before it.
             place = x * stride + lowest
-            tinted |= gather(row + place, coming + place, step, mirror, one, two, three, offset + x)
+            has_colour |= gather(row + place, upcoming + place, step, mirror, one, two, three, offset + x)
         for x in range(count if count < LANES else 0):
             pixel = row + x * stride
             for index in range(3):
                 value = peek(pixel + index * (step > 1))
-                tinted |= value != peek(pixel)
+                has_colour |= value != peek(pixel)
                 if targets[index]:
                     poke(targets[index] + offset + x, value)
-    return tinted
+    return has_colour
 
 
 @step
@@ -106,20 +118,21 @@ def _read(
     all_three: bool,
     work: int,
 ) -> int:
-    """A turned page's rows come stood on end, and stay so if that is how the next stage wants them."""
-    lies_down = source.swap and not stage.transposed
-    own = work if lies_down else _row(stage, y)
+    """Read upright rows into a ring. A rotated page's arrive transposed, and stay so if the next stage wants that."""
+    needs_transposing = source.swap and not stage.transposed
+    own = work if needs_transposing else _row(stage, y)
     targets = own * (channel == 0), own * (channel == 1), own * (channel == 2)
     if all_three:
         targets = own, _row(readers[1], y), _row(readers[2], y)
-    if source.swap:  # A whole vector is quicker than part of one.
-        spans, start, length, pitch, ahead = rows, y, min(LANES, stage.height - y), LANES, AHEAD
+    if source.swap:  # Reading a whole vector is quicker than reading just `count` pixels.
+        spans, start, length, pitch, ahead = rows, y, min(LANES, stage.height - y), LANES, PREFETCH_ROWS
     else:
         spans, start, length, pitch, ahead = rows[y : y + count], 0, stage.width, stage.pitch, 1
-    tinted = _read_spans(source, spans, start, length, channel, targets, pitch, ahead)
-    for left in range(0, stage.width if lies_down else 0, BLOCK):
-        columns_to_rows(work + left * LANES, _row(stage, y) + left, stage.pitch)
-    return tinted
+    has_colour = _read_spans(source, spans, start, length, channel, targets, pitch, ahead)
+    if needs_transposing:
+        for left in range(0, stage.width, BLOCK):
+            columns_to_rows(work + left * LANES, _row(stage, y) + left, stage.pitch)
+    return has_colour
 
 
 @step
@@ -127,9 +140,9 @@ def _across(before: Record, stage: Record, windows: np.ndarray, blended: int) ->
     """Transpose LANES rows, so that a vector holds one column of them, and the pass runs as a vertical one."""
     source, target, pitch = _row(before, stage.done), _row(stage, stage.done), stage.pitch
     weights, weight_bytes = stage.weights, stage.taps // 2 * PAIR_BYTES
-    columns = source if before.transposed else blended + STRETCH * LANES
-    for left in range(0, stage.width, STRETCH):
-        first, count = stage.windows + left, min(STRETCH, stage.width - left)
+    columns = source if before.transposed else blended + CHUNK * LANES
+    for left in range(0, stage.width, CHUNK):
+        first, count = stage.windows + left, min(CHUNK, stage.width - left)
         origin = 0
         if not before.transposed:
             origin = windows[first, START] // BLOCK * BLOCK
@@ -164,14 +177,11 @@ def _down(before: Record, stage: Record, windows: np.ndarray) -> None:
 def _reduce(before: Record, stage: Record, sums: int) -> None:
     """Average blocks of `across` x `down` pixels. The blocks at the right and bottom edges may be smaller."""
     first, across, width = stage.done * stage.down, stage.across, before.width
-    rows, means, target = (
-        min(stage.down, before.height - first),
-        sums + 4 * (width + 2 * LANES),
-        _row(stage, stage.done),
-    )
+    rows, target = min(stage.down, before.height - first), _row(stage, stage.done)
+    means = sums + 4 * (width + 2 * LANES)
     for x in range(0, width, LANES):
         sum_rows(before.ring + x, before.pitch, first - before.top, before.wrap, rows, sums + 4 * x)
-    # A block is averaged at every column, not only where one begins: that is done in vectors, and strides are not.
+    # Averaging at every column, and then picking those where a block begins, is quicker: it can be done in vectors.
     whole = width // across * across
     for start, stop, count in ((0, whole - across + 1, across), (whole, min(whole + 1, width), width - whole)):
         inverse = int(np.float32(1 << 24) / np.float32(max(rows * count, 1)))
@@ -201,13 +211,14 @@ def _resize(
     channel: int,
     work: int,
 ) -> int:
-    """Fill the last stage. Each takes a turn as soon as it has its input, so the rings never overflow.
+    """Fill the last stage. Each stage runs as soon as it has its input, so the rings never overflow.
 
-    Once channel 0 meets colour, the other two are read along with it while the page is in the cache, if there is room.
+    `readers` has a first stage for each channel. Once channel 0 meets a coloured pixel, the other two are read along
+    with it, while the page is in the cache, if they have rings of their own. Returns 1 unless the rows were grey.
     """
     for stage in stages:
         stage.done = stage.top
-    tinted, index, last = 0, 0, len(stages) - 1
+    has_colour, index, last = 0, 0, len(stages) - 1
     while stages[last].done < stages[last].bottom:
         stage, before = stages[index], stages[max(index - 1, 0)]
         count = min(LANES if stage.kind <= PASS_ACROSS else 1, stage.bottom - stage.done)
@@ -215,11 +226,11 @@ def _resize(
             index -= 1
             continue
         if stage.kind == READ:
-            all_three = channel == 0 and tinted != 0 and readers[1].ring != readers[2].ring
+            all_three = channel == 0 and has_colour != 0 and readers[1].ring != readers[2].ring
             if stage.done < readers[channel].read_from:
-                tinted |= _read(source, stage, rows, readers, stage.done, count, channel, all_three, work)
-            for reader in readers[1 : 3 * all_three]:
-                reader.read_from = min(reader.read_from, stage.done)
+                has_colour |= _read(source, stage, rows, readers, stage.done, count, channel, all_three, work)
+            if all_three:
+                readers[1].read_from = readers[2].read_from = min(readers[1].read_from, stage.done)
         elif stage.kind == PASS_ACROSS:
             _across(before, stage, windows, work)
         elif stage.kind == PASS_DOWN:
@@ -228,7 +239,7 @@ def _resize(
             _reduce(before, stage, work)
         stage.done += count
         index = min(index + 1, last)
-    return tinted
+    return has_colour
 
 
 @step
@@ -318,8 +329,11 @@ def draw_band(
     """Write canvas rows from `top` to `bottom` in each of the targets. `rows` has the address of each stored row."""
     source, canvas, page = sources[0], canvases[0], stages[-1]
     page.top, page.bottom = max(top - canvas.top, 0), min(bottom - canvas.top, page.height)
-    on_page = page.top < page.bottom
-    for index in range(len(stages) - 1 if on_page else 0, 0, -1):
+    if page.top >= page.bottom:  # The band is all margin.
+        _paint(page, canvas, targets, top, bottom, 0, 3, 0, work)
+        end_streams(0)
+        return
+    for index in range(len(stages) - 1, 0, -1):
         stage, before = stages[index], stages[index - 1]
         before.top, before.bottom = _needed(stage, windows, stage.top, stage.bottom, before)
     for reader in readers:
@@ -328,10 +342,10 @@ def draw_band(
     for channel in range(3):
         stages[0].ring, stages[0].wrap = readers[channel].ring, readers[channel].wrap
         page.ring = page_ring + channel * canvas.plane
-        tinted = _resize(source, rows, readers, stages, windows, channel, work) if on_page else 0
+        has_colour = _resize(source, rows, readers, stages, windows, channel, work)
         page.ring = page_ring
-        is_grey = not on_page or (channel == 0 and not tinted and (source.channels == 1 or source.step > 1))
-        if is_grey:
+        has_seen_all_channels = source.channels == 1 or source.step > 1
+        if channel == 0 and has_seen_all_channels and not has_colour:
             _paint(page, canvas, targets, top, bottom, 0, 3, 0, work)
             break
         if not canvas.channels_last:

@@ -14,7 +14,7 @@ from ...pages.bitmap import MIRRORS_STORED_X, MIRRORS_STORED_Y, SWAPS_AXES, Bitm
 from ...pages.memory import Memory
 from ..plan import ACROSS, FILTER_RADII, Pass, Plan, Reduce, Step
 from .instructions import CACHE_LINE, LANES
-from .kernels import CANVAS, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, STRETCH, draw_band
+from .kernels import CANVAS, CHUNK, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, draw_band
 from .weights import weigh
 
 BAND_ROWS = 176  # Fewer would recompute more where bands meet, and more would leave threads waiting at the end.
@@ -43,7 +43,7 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     canvas = np.array([(*plan.canvas, *plan.corner, *tables, channels_last, plane)], CANVAS)
 
     def worker(drawn: Iterator[tuple[int, int]]) -> None:
-        scratch = np.empty(CACHE_LINE + work + (widest + STRETCH + 4 * LANES) * LANES, np.uint8)
+        scratch = np.empty(CACHE_LINE + work + (widest + CHUNK + 4 * LANES) * LANES, np.uint8)
         start = scratch.ctypes.data + -scratch.ctypes.data % CACHE_LINE
         own = np.concatenate([readers, stages])
         own["ring"] += start
@@ -51,7 +51,7 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
             draw_band(source, rows, own[:3], own[3:], windows, canvas, targets, top, bottom, start + work)
 
     share(bands, worker, threads)
-    del weights, memory  # The kernel knew them only by their addresses.
+    del weights, memory  # They had to live until now, since the kernel holds only their addresses.
 
 
 def _source(memory: Memory, transpose: Transpose | None) -> tuple[int, ...]:

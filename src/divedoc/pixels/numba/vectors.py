@@ -87,10 +87,10 @@ def mix(code: Code, first: Value, second: Value, weights: Value, target: Value) 
     low, high = (code.spread(code.load(SHORT, code.at(weights, 2, index)), WORDS.count) for index in (1, 3))
     starts, ends, moves = code.load(WORDS, first), code.load(WORDS, second), []
     for start, end in zip(code.unpacked(starts), code.unpacked(ends), strict=True):
-        way = code.ir.sub(end, start)
-        product = code.product(way, low)
+        difference = code.ir.sub(end, start)
+        product = code.product(difference, low)
         below = code.ir.trunc(code.ir.ashr(product, every(product.type, 16)), WORDS)
-        move = code.ir.add(code.ir.add(code.ir.mul(way, high), below), every(WORDS, HALF))
+        move = code.ir.add(code.ir.add(code.ir.mul(difference, high), below), every(WORDS, HALF))
         moves.append(code.ir.ashr(move, every(WORDS, PRECISION - 16)))
     moved = code.ir.or_(code.ir.and_(moves[0], every(WORDS, 255)), code.ir.shl(moves[1], every(WORDS, 8)))
     code.store(code.ir.add(code.ir.bitcast(starts, PIXELS), code.ir.bitcast(moved, PIXELS)), target)
@@ -122,7 +122,7 @@ def columns_to_rows(code: Code, columns: Value, rows: Value, pitch: Value) -> No
 def gather(
     code: Code,
     pixels: Value,
-    coming: Value,
+    upcoming: Value,
     step: Value,
     mirror: Value,
     one: Value,
@@ -132,13 +132,13 @@ def gather(
 ) -> Value:
     """Split pixels that are 1, 3 or 4 bytes apart, and write each channel that has an address at `offset` from it.
 
-    Returns 1 unless all are grey. The pixels at `coming` are fetched meanwhile, since no processor foresees such jumps.
+    Returns 1 unless all are grey. It prefetches the pixels at `upcoming`, which the hardware would not predict.
     """
     planes = [code.variable(every(PIXELS, 0)) for _ in range(3)]
     for width in (1, 3, 4):
         with code.when(step, "==", width):
             for line in range(0, width * LANES + 1, CACHE_LINE):
-                code.prefetch(code.at(coming, 1, line))
+                code.prefetch(code.at(upcoming, 1, line))
             packed = code.load(vector(BYTE, width * LANES), pixels)
             for channel, plane in enumerate(planes):
                 code.ir.store(code.pick(packed, packed, range(channel % width, width * LANES, width)), plane)
