@@ -13,10 +13,8 @@ import pytest
 import torch
 from helpers import draw_page, pixels, run_python, write_pdf
 
-from divedoc.base.threads import active_threads
 from divedoc.pages.pdf import render_pool
 from divedoc.pages.pdf.pdfium import PdfHandle, library
-from divedoc.pages.pdf.rendering import Sheet
 from divedoc.sources.source_file import File
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="helpers need Linux")
@@ -94,39 +92,12 @@ def test_pixels_that_are_held_are_not_drawn_over(pool, process):
     assert pool.render(pdf, 1, CANVAS) is not None
 
 
-def test_a_page_s_memory_is_used_again_only_once_nothing_holds_it():
-    pdf = handle(pdf_of((90, 120), (90, 120)))
-    held = render_pool.render_page(pdf, 0, CANVAS)[5:]
-    expected, address = held.copy(), render_pool.render_page(pdf, 1, CANVAS).ctypes.data
-    assert render_pool.render_page(pdf, 1, CANVAS).ctypes.data == address and np.array_equal(held, expected)
-
-
 def test_a_call_gives_the_same_on_one_thread_and_on_several(p, process, monkeypatch):
     content = pdf_of(*[(90 + n, 120) for n in range(20)])
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     expected = pixels(p, content, size=600, dtype="uint8")
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert np.array_equal(pixels(p, content, size=600, dtype="uint8"), expected)
-
-
-def test_a_scan_that_is_alone_in_its_call_is_shared_with_a_helper(p, pool, monkeypatch):
-    content, shifts, render = pdf_of((900, 1200)), [], Sheet.render
-    monkeypatch.setattr(render_pool, "active_threads", active_threads)
-    monkeypatch.setattr(Sheet, "render", lambda sheet, to, shift=0: shifts.append(shift) or render(sheet, to, shift))
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    expected = pixels(p, content, size=900, dtype="uint8")
-    assert shifts == [0] and not pool.idle
-
-    def parts_rendered_here(source):
-        shifts.clear()
-        assert (pixels(p, source, size=900, dtype="uint8") == expected).all()
-        return ["half" if shift else "whole" for shift in shifts]
-
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    until(lambda: parts_rendered_here(content) == ["half"])
-    assert "half" not in parts_rendered_here([content, bytearray(content)])
-    pool.idle[0].connection.recv = lambda: None  # as when it fails at the page
-    assert parts_rendered_here(content) == ["half", "whole"]
 
 
 def test_a_faulty_page_is_left_to_the_caller(pool, process):

@@ -11,24 +11,18 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from multiprocessing import Pipe
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from ...base.buffers import Buffers
 from ...base.settings import Size
 from ...base.threads import active_threads
-from ...sources.source_file import File
 from .pdfium import PdfHandle, library
-from .rendering import PIXEL_BYTES, SharedMemory, Sheet, identity, open_sheet, serve
-from .scans import Elsewhere, is_plain_scan, render_halves
+from .rendering import PIXEL_BYTES, SharedMemory, identity, open_sheet, serve
 
 MOST_HELPERS = 7
-HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # Page faults are a tenth of the time for a large scan.
 # multiprocessing would fork a process that has threads, or else run the user's main module again.
 START = """
 import importlib, sys
@@ -36,34 +30,22 @@ _, module, line, shared, *sys.path = sys.argv
 importlib.import_module(module).serve(int(line), int(shared))
 """
 
-_renders = Buffers()
-
 
 def render_page(pdf: PdfHandle, number: int, canvas: Size) -> np.ndarray:
     """The page as (height, width, 3)."""
     lock, pixels = library()[1], None
-    elsewhere = partial(_helpers(os.getpid()).render, pdf, number, canvas)
     is_free = lock.acquire(blocking=False)
     try:
         if not is_free:
-            pixels = elsewhere()
+            pixels = _helpers(os.getpid()).render(pdf, number, canvas)
         if pixels is None:
             with open_sheet(pdf, number, canvas) as sheet:
-                pixels = _render_here(sheet, pdf.file, elsewhere)
+                pixels = np.empty((sheet.height, sheet.width, PIXEL_BYTES), np.uint8)
+                sheet.render(pixels)
     finally:
         if is_free:
             lock.release()
     return pixels[:, :, 2::-1]
-
-
-def _render_here(sheet: Sheet, file: File, elsewhere: Elsewhere) -> np.ndarray:
-    """A scan that no other page is rendered beside leaves a core free, so a helper takes half of it."""
-    has_free_core = active_threads() == 1 < torch.get_num_threads()
-    if has_free_core and is_plain_scan(sheet, file):
-        return render_halves(sheet, _renders.take, elsewhere)
-    pixels = _renders.take(sheet.byte_count).reshape(sheet.height, sheet.width, PIXEL_BYTES)
-    sheet.render(pixels)
-    return pixels
 
 
 class Helper:
@@ -77,10 +59,8 @@ class Helper:
             shared = theirs.fileno(), self.memory.descriptor
             path = map(str, filter(None, sys.path))  # No file of the current folder may pass for a library.
             command = [sys.executable, "-I", "-c", START, serve.__module__, *map(str, shared), *path]
-            nowhere, variables = subprocess.DEVNULL, HUGE_PAGES | os.environ
-            self.process = subprocess.Popen(
-                command, stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=shared, env=variables
-            )
+            nowhere = subprocess.DEVNULL
+            self.process = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=shared)
         weakref.finalize(self, _stop, self.process)
         self.has_started = False
         self._pdf: weakref.ref[PdfHandle] | None = None
@@ -92,13 +72,10 @@ class Helper:
             self.has_started = True
         return self.has_started
 
-    def render(
-        self, pdf: PdfHandle, number: int, canvas: Size, shift: int, meanwhile: Callable[[], None]
-    ) -> Size | None:
+    def render(self, pdf: PdfHandle, number: int, canvas: Size) -> Size | None:
         is_known = self._pdf is not None and self._pdf() is pdf
-        self.connection.send((None if is_known else pdf, number, canvas, shift))
+        self.connection.send((None if is_known else pdf, number, canvas))
         self._pdf = weakref.ref(pdf)
-        meanwhile()
         return self.connection.recv()
 
 
@@ -109,17 +86,15 @@ class Helpers:
         self._alive: weakref.WeakSet[Helper] = weakref.WeakSet()
         self._starting = threading.Lock()
 
-    def render(
-        self, pdf: PdfHandle, number: int, canvas: Size, shift: int = 0, meanwhile: Callable[[], None] = lambda: None
-    ) -> np.ndarray | None:
+    def render(self, pdf: PdfHandle, number: int, canvas: Size) -> np.ndarray | None:
         """The page as (height, width, 4), if a helper is at hand. That one is idle again once nothing holds it."""
         try:
             helper = self.idle.pop()
         except IndexError:
-            self._start_one(most=1 if shift else active_threads() - 1)
+            self._start_one(most=active_threads() - 1)
             return None
         try:
-            size = helper.render(pdf, number, canvas, shift, meanwhile) if helper.is_ready() else None
+            size = helper.render(pdf, number, canvas) if helper.is_ready() else None
         except (EOFError, OSError):
             self.can_start &= helper.has_started  # What stopped this one from starting would stop the next.
             return None

@@ -41,9 +41,8 @@ class Sheet:
     def byte_count(self) -> int:
         return PIXEL_BYTES * self.width * self.height
 
-    def render(self, buffer: Any, shift: int = 0) -> None:
-        """With a `shift`, the page lies so many rows lower, and the rows that it does not cover are left alone."""
-        pdfium, place = library()[0], (0, shift, self.width, self.height)
+    def render(self, buffer: Any) -> None:
+        pdfium, place = library()[0], (0, 0, self.width, self.height)
         pixels = (ctypes.c_ubyte * self.byte_count).from_buffer(buffer)
         made = pdfium.PdfBitmap.new_native(self.width, self.height, pdfium.raw.FPDFBitmap_BGRx, buffer=pixels)
         with closing(made) as bitmap:
@@ -93,12 +92,12 @@ def serve(line: int, shared: int) -> None:
     connection, memory = Connection(line), SharedMemory(shared)
     connection.send(identity())
     while connection.poll(IDLE_SECONDS):
-        new_pdf, number, canvas, shift = connection.recv()
+        new_pdf, number, canvas = connection.recv()
         if new_pdf:  # Otherwise it is the last one, which may be large to send.
             pdf = new_pdf
         try:
             with open_sheet(pdf, number, canvas) as sheet:
-                sheet.render(memory(sheet.byte_count), shift)
+                sheet.render(memory(sheet.byte_count))
             size = sheet.width, sheet.height
         except Exception:  # The caller will meet the same fault, and report it.
             size = None
