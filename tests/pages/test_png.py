@@ -67,10 +67,9 @@ FILES = {
             (b"fdAT", bytes(8)),
         ]
     ],
-    "streams": list(map(file, [PACKED[:-4], PACKED + b"junk", zlib.compress(RAW * 2), PACKED[:-1] + b"xjunk"])),
+    "streams": list(map(file, [PACKED[:-4], PACKED + b"junk", zlib.compress(RAW * 2)])),
     "cut": [file()[:length] for length in range(len(file()))],
     "damaged": flipped(file()),
-    "damaged within intact chunks": list(map(file, flipped(PACKED))),
 }
 
 

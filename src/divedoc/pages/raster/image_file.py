@@ -36,7 +36,6 @@ from .png import (
     decode_plain,
     png_size,
     without_bulky_metadata,
-    without_stream_checksum,
 )
 from .tiff_support import check_compression, check_planes
 
@@ -90,12 +89,7 @@ class Raster:
         if pixels is None:
             with readable():
                 check_pixel_chunks(content)
-            try:
-                return read_image(image, orient=self.orient)
-            except BadValue:
-                if not (mended := without_stream_checksum(content, image)):
-                    raise
-            return read_image(_opened(io.BytesIO(mended)), orient=self.orient)
+            return read_image(image, orient=self.orient)
         described = Image.frombuffer(
             "L", image.size, pixels, "raw", "L", 0, 1
         )  # ParsedRow for its EXIF data, the image itself would decode.

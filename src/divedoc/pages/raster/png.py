@@ -6,7 +6,6 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -86,26 +85,6 @@ def check_pixel_chunks(content: bytes) -> None:
 
 def _is_intact(chunk: memoryview) -> bool:
     return zlib.crc32(chunk[4:-4]).to_bytes(4, "big") == chunk[-4:]
-
-
-def without_stream_checksum(content: bytes, header: Image.Image) -> bytes | None:
-    """The file with its pixels packed anew, if each of its chunks is intact.
-
-    kornia-rs then passes over a wrong checksum within the chunks, or junk after the last row. Pillow does not.
-    """
-    chunks = list(png_chunks(content))
-    if header.mode not in FAST_MODES or not all(_is_intact(chunk) for _, chunk in chunks):
-        return None
-    length = header.height * (1 + header.width * len(header.mode))
-    packed = b"".join(chunk[8:-4] for kind, chunk in chunks if kind == b"IDAT")
-    with suppress(zlib.error):
-        rows = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed[2:], length)
-        if content[24:29:4] == b"\x08\0" and len(rows) == length:
-            data = b"IDAT" + zlib.compress(rows, 0)
-            *before, end = (chunk for kind, chunk in chunks if kind != b"IDAT")
-            parts = (len(data) - 4).to_bytes(4, "big"), data, zlib.crc32(data).to_bytes(4, "big")
-            return b"".join([PNG_SIGNATURE, *before, *parts, end])
-    return None
 
 
 @cache
