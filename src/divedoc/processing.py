@@ -141,15 +141,15 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         max_new_tokens: int | None = None,
         stop_words: StopList = (),
         batch_size: int = BATCH_SIZE,
+        split_long_pages: bool = True,
         **generate_options: Any,
     ) -> list[Answer]:
         """Ask each question of each page, and give the most confident answer to each, with its page.
 
-        The images are one document. A nested list gives each question its own.
+        The images are one document. A nested list gives each question its own. A very long page is asked in parts.
         """
-        generator = PageGenerator(
-            self, model, max_new_tokens=max_new_tokens, stop_words=stop_words, batch_size=batch_size, **generate_options
-        )
+        options: dict[str, Any] = {"max_new_tokens": max_new_tokens, "stop_words": stop_words, "batch_size": batch_size}
+        generator = PageGenerator(self, model, split_long_pages=split_long_pages, **options, **generate_options)
         documents = pair_documents(images, as_texts(questions, "questions"), generator.call)
         return fork_safe(partial(answer_documents, generator, documents))
 

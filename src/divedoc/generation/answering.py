@@ -19,7 +19,7 @@ class Answer(NamedTuple):
     text: str
     confidence: float  # the geometric mean of its tokens' probabilities, EOS included
     page_index: int  # into the pages that were given
-    candidates: tuple[Answer, ...] = ()  # each page's answer, best first
+    candidates: tuple[Answer, ...] = ()  # the answer of each page, or of each part of a long one, best first
     is_complete: bool = True  # False where a length limit ended it
 
 

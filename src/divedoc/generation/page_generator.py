@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,10 +17,11 @@ from ..base.errors import BadValue, InputError
 from ..base.limits import check_count
 from ..batches.call import Call
 from ..batches.example import Text
-from ..pages.documents import Document
+from ..pages.documents import Document, Page
 from ..pixels.values import DTYPES
 from ..tokens.segments import Row, row_length, to_batch
 from .decoding import answer_text
+from .parts import Part, decode_parts
 from .stopping import StopList, Stops, StopWords
 
 BATCH_SIZE = 4
@@ -39,7 +41,10 @@ class Reply(NamedTuple):
 
 class Prompt(NamedTuple):
     tokens: Row
-    page: torch.Tensor  # its features, or its pixels
+    seen: torch.Tensor  # the part's features, or its pixels
+    part: Part
+    replies: list[Reply]  # to the same text, from the page's parts so far
+    is_last_part: bool
 
 
 class OutOfMemory(torch.OutOfMemoryError, MemoryError):
@@ -57,6 +62,7 @@ class PageGenerator:
         max_new_tokens: int | None = None,
         stop_words: StopList = (),
         batch_size: int = BATCH_SIZE,
+        split_long_pages: bool = True,
         **options: Any,
     ) -> None:
         processor.check_model(model)
@@ -68,6 +74,7 @@ class PageGenerator:
         if options.get("num_return_sequences", 1) != 1:
             raise ValueError("each page gives one answer; leave num_return_sequences out")
         self.model, self.batch_size, self.max_new_tokens = model, batch_size, max_new_tokens
+        self.split_long_pages = split_long_pages
         self.context = model.config.get_text_config().max_position_embeddings
         self.encodes_once = getattr(model, "takes_page_features", False)
         access = {name: options.pop(name, None) for name in ("image_root", "allowed_hosts")}
@@ -96,27 +103,38 @@ class PageGenerator:
 
     def replies(self, work: Work) -> Generator[list[Reply] | InputError, None, None]:
         """For each text on each page, in order: a reply from each part of the page, or the error that it met."""
-        prompts = (prompt for page, texts in work for prompt in self._prompts(page, texts))
+        decode = partial(decode_parts, settings=self.call.settings, split=self.split_long_pages)
+        prompts = (prompt for page, texts in work for prompt in self._prompts(partial(decode, page), texts))
         with _evaluating(self.model), _explaining_memory():
             while batch := list(islice(prompts, self.batch_size)):
                 replies = iter(self._generate([prompt for prompt in batch if isinstance(prompt, Prompt)]))
-                yield from ([next(replies)] if isinstance(prompt, Prompt) else prompt for prompt in batch)
+                for prompt in batch:
+                    if isinstance(prompt, InputError):
+                        yield prompt
+                        continue
+                    reply = next(replies)
+                    prompt.replies.append(reply._replace(text=prompt.part.on_page(reply.text, self.call)))
+                    if prompt.is_last_part:
+                        yield prompt.replies
 
-    def _prompts(self, page: Document, texts: Sequence[Text]) -> Iterator[Prompt | InputError]:
+    def _prompts(self, decode: Callable[[], list[Part]], texts: Sequence[Text]) -> Iterator[Prompt | InputError]:
+        """Part by part, so that each is encoded once and soon released. A text's error comes with the last part."""
+        found: list[list[Reply]] = [[] for _ in texts]
         try:
-            seen = self._see(page)
+            parts = decode()
+            for part in parts:
+                seen, is_last = self._see(part.page()), part is parts[-1]
+                for text, replies in zip(texts, found, strict=True):
+                    try:
+                        yield Prompt(self.tokens(text), seen, part, replies, is_last)
+                    except InputError as error:
+                        yield from [error] * is_last
         except InputError as error:
             yield from [error] * len(texts)
-            return
-        for text in texts:
-            try:
-                yield Prompt(self.tokens(text), seen)
-            except InputError as error:
-                yield error
 
     @torch.no_grad()
-    def _see(self, page: Document) -> torch.Tensor:
-        pixels = self.call.image_processor.pixel_values(page.pages(), self.call.settings, self.call.options)
+    def _see(self, page: Page) -> torch.Tensor:
+        pixels = self.call.image_processor.pixel_values([page], self.call.settings, self.call.options)
         return self.model.get_image_features(pixels) if self.encodes_once else pixels
 
     @torch.no_grad()
@@ -130,7 +148,7 @@ class PageGenerator:
         if room < self.max_new_tokens and min(lengths) < width:  # A long prompt must not cut the others' answers.
             return [reply for prompt in prompts for reply in self._generate([prompt])]
         inputs: dict[str, Any] = to_batch(rows, self.call.prompt_format.vocabulary, self.call.options, {})
-        inputs["page_features" if self.encodes_once else "pixel_values"] = torch.cat([each.page for each in prompts])
+        inputs["page_features" if self.encodes_once else "pixel_values"] = torch.cat([each.seen for each in prompts])
         options: dict[str, Any] = self.options | {"max_new_tokens": room}
         if self.stops.strings or self.stops.id_lists:
             own = options.get("stopping_criteria") or ()
