@@ -1,10 +1,13 @@
 import gc
+import threading
 import weakref
 from functools import partial
 
 import pytest
 import torch
 from helpers import draw_page, lively_stub, noise, saved, tiny
+
+from divedoc.pages.documents import Page
 
 PAGES = [draw_page(0), draw_page(40).rotate(180), noise(50, 70)]
 QUESTIONS = ["Who?", "And where is it?"]
@@ -126,3 +129,24 @@ def test_running_out_of_memory_names_the_ways_out(p, model, monkeypatch):
     monkeypatch.setattr(model, "generate", run_out)
     with pytest.raises(torch.OutOfMemoryError, match=r"--batch-size 1.*--dtype bfloat16"):
         p.answer(model, PAGES[0], "Who?")
+
+
+def test_the_next_page_is_decoded_while_the_model_works(p, model, monkeypatch):
+    decoded, decode = [threading.Event() for _ in PAGES], Page.decode
+    waiting = iter(decoded)
+
+    def noted(page):
+        if threading.current_thread() is not threading.main_thread():
+            next(waiting).set()
+        return decode(page)
+
+    ahead = []
+
+    def look_ahead(*_):
+        upcoming = decoded[len(ahead) + 1 :]
+        ahead.append(all(event.wait(30) for event in upcoming[:1]) and not any(e.is_set() for e in upcoming[1:]))
+
+    monkeypatch.setattr(Page, "decode", noted)
+    with model.multi_modal_projector.register_forward_hook(look_ahead):
+        p.answer(model, PAGES, "Who?", max_new_tokens=1)
+    assert ahead == [True] * 3

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
@@ -69,6 +69,17 @@ def for_each(jobs: Iterable[Job], do: Callable[[Job], None], threads: int) -> No
             do(job)
 
     share(jobs, worker, threads)
+
+
+def prefetched(jobs: Iterable[Job], do: Callable[[Job], Result]) -> Generator[tuple[Job, Future[Result]], None, None]:
+    """Each job with its future, in order. A helper thread does the next job while the caller works on this one."""
+    started: deque[tuple[Job, Future[Result]]] = deque()
+    with ThreadPoolExecutor(1, thread_name_prefix="divedoc-prefetch") as helper:
+        for job in jobs:
+            started.append((job, helper.submit(do, job)))
+            if len(started) > 1:
+                yield started.popleft()
+        yield from started
 
 
 def spans(length: int, step: int) -> list[tuple[int, int]]:

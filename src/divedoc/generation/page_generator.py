@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from transformers import PreTrainedModel, ProcessorMixin, StoppingCriteriaList
 
 from ..base.errors import BadValue, InputError
 from ..base.limits import check_count
+from ..base.threads import prefetched
 from ..batches.call import Call
 from ..batches.example import Text
 from ..pages.documents import Document, Page
@@ -103,9 +104,9 @@ class PageGenerator:
 
     def replies(self, work: Work) -> Generator[list[Reply] | InputError, None, None]:
         """For each text on each page, in order: a reply from each part of the page, or the error that it met."""
-        decode = partial(decode_parts, settings=self.call.settings, split=self.split_long_pages)
-        prompts = (prompt for page, texts in work for prompt in self._prompts(partial(decode, page), texts))
-        with _evaluating(self.model), _explaining_memory():
+        pages = prefetched(work, lambda job: decode_parts(job[0], self.call.settings, split=self.split_long_pages))
+        prompts = (prompt for (_, texts), decoding in pages for prompt in self._prompts(decoding, texts))
+        with closing(pages), _evaluating(self.model), _explaining_memory():
             while batch := list(islice(prompts, self.batch_size)):
                 replies = iter(self._generate([prompt for prompt in batch if isinstance(prompt, Prompt)]))
                 for prompt in batch:
@@ -117,11 +118,11 @@ class PageGenerator:
                     if prompt.is_last_part:
                         yield prompt.replies
 
-    def _prompts(self, decode: Callable[[], list[Part]], texts: Sequence[Text]) -> Iterator[Prompt | InputError]:
+    def _prompts(self, decoding: Future[list[Part]], texts: Sequence[Text]) -> Iterator[Prompt | InputError]:
         """Part by part, so that each is encoded once and soon released. A text's error comes with the last part."""
         found: list[list[Reply]] = [[] for _ in texts]
         try:
-            parts = decode()
+            parts = decoding.result()
             for part in parts:
                 seen, is_last = self._see(part.page()), part is parts[-1]
                 for text, replies in zip(texts, found, strict=True):
