@@ -30,7 +30,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.enviro
 
 def pytest_collection_modifyitems(items):
     """The examples take longest, so they do not come last, when one worker would wait for the other."""
-    items.sort(key=lambda item: item.path.name != "test_examples.py")
+    items.sort(key=lambda item: (item.path.name != "test_toy.py", item.path.name != "test_examples.py"))
 
 
 def pytest_runtest_setup(item):
