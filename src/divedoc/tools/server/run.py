@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import gc
 import signal
 import socket
@@ -17,7 +18,9 @@ from .settings import ServerSettings
 PYTHON_GC_THRESHOLD = 700
 
 
-def load_app(source: str | None, settings: ServerSettings, device: str | None, dtype: str | None) -> Starlette:
+def load_app(
+    source: str | None, settings: ServerSettings, device: str | None = None, dtype: str | None = None
+) -> Starlette:
     checkpoint = Checkpoint(source)
     repo = checkpoint.repo
     name = repo.folder.resolve().name if repo.folder else str(repo.source)  # Clients are not shown a local path.
@@ -36,8 +39,11 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def http_server(app: Starlette, log_level: str = "info") -> uvicorn.Server:
-    """h11 limits the size of a request's headers, whatever other parser is installed."""
-    return uvicorn.Server(uvicorn.Config(app, http="h11", ws="none", log_level=log_level))
+    logging = copy.deepcopy(uvicorn.config.LOGGING_CONFIG)
+    # A program that reads only the address from standard output must not have the server block on a full pipe.
+    logging["handlers"]["access"]["stream"] = "ext://sys.stderr"
+    # h11 limits the size of a request's headers, which the other parser that uvicorn might pick does not.
+    return uvicorn.Server(uvicorn.Config(app, http="h11", ws="none", log_config=logging, log_level=log_level))
 
 
 def serve_forever(app: Starlette, listener: socket.socket) -> None:
