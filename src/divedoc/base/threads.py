@@ -6,7 +6,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
@@ -79,6 +79,7 @@ def prefetched(jobs: Iterable[Job], do: Callable[[Job], Result]) -> Generator[tu
             started.append((job, helper.submit(do, job)))
             if len(started) > 1:
                 yield started.popleft()
+            wait([started[0][1]])  # Making the next job may open the very image that this one is reading.
         yield from started
 
 
