@@ -1,6 +1,8 @@
 """Run the benchmarks and print their tables as Markdown."""
 
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,18 +11,20 @@ import typer
 
 from divedoc.hub.cases import library_versions
 
-from .calls import draw_chart, headline, time_pages
+from .calls import has_avx2, headline, headline_with_avx2
 from .features import features
 from .gpu import gpu
 from .harness import Bench
 from .model import model
 from .processes import has_proc, memory, start_up
+from .sources import sources
 from .tasks import tasks
 
 
 def main(
     parts: Annotated[
-        list[str] | None, typer.Argument(help="calls, start-up, features, tasks, memory, model, gpu. Default: all.")
+        list[str] | None,
+        typer.Argument(help="calls, avx2, sources, start-up, features, tasks, memory, model, gpu. Default: all."),
     ] = None,
     data: Annotated[
         Path | None, typer.Option(envvar="DIVEDOC_TEST_DATA", help="Real pages. Default: drawn ones.")
@@ -28,13 +32,9 @@ def main(
     chart: Annotated[Path | None, typer.Option(help="Draw the time of each page into this file.")] = None,
     threads: int = 2,
 ) -> None:
-    def calls(bench: Bench) -> str:
-        pages = time_pages(bench)
-        if chart:
-            draw_chart(pages, chart)
-        return headline(bench, pages)
-
-    runners = {"calls": calls, "start-up": start_up, "features": features, "tasks": tasks}
+    runners: dict[str, Callable[[Bench], str]] = {"calls": partial(headline, chart=chart)}
+    runners |= {"avx2": headline_with_avx2} if has_avx2() else {}
+    runners |= {"sources": sources, "start-up": start_up, "features": features, "tasks": tasks}
     runners |= {"memory": memory, "model": model} if has_proc() else {}
     runners |= {"gpu": gpu} if torch.cuda.is_available() else {}
     if unknown := set(parts or ()) - runners.keys():

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pypdfium2
 import torch
 from transformers import StopStringCriteria
 
 from .harness import QUESTION, Bench, draw_page, race, table
+from .sources import stock_pdf
 
 Case = tuple[Callable[[], Any], ...]  # ours, and perhaps the stock way
 
@@ -69,12 +69,6 @@ def cases(bench: Bench, n: int) -> dict[str, Case]:
     pdf = io.BytesIO()
     page.save(pdf, "PDF", save_all=True, append_images=pages[1:], resolution=200)
 
-    def stock_pdf() -> None:
-        rendered = [
-            sheet.render(scale=2048 / sheet.get_width()).to_pil() for sheet in pypdfium2.PdfDocument(pdf.getvalue())
-        ]
-        peer(images=rendered, text=[QUESTION] * n, **pt)
-
     return {
         "Call, 1 colour page": calls(pages, **pt),
         "Call, lists out": calls(pages),
@@ -86,7 +80,7 @@ def cases(bench: Bench, n: int) -> dict[str, Case]:
         "`finish` on the CPU, 1 page": (
             partial(ours.image_processor.finish, ours(pages, dtype="uint8", **pt).pixel_values),
         ),
-        "PDF, 1 page": (partial(ours, pdf, "Who?", **pt), stock_pdf),
+        "PDF, 1 page": (partial(ours, pdf, "Who?", **pt), partial(stock_pdf, peer, pdf.getvalue())),
         "Chat template, 4 turns": (partial(ours.apply_chat_template, chat, tokenize=True, return_dict=True, **pt),),
         "Chat template as text, 4 turns": (
             partial(ours.apply_chat_template, chat),

@@ -4,11 +4,14 @@ import random
 import statistics
 import tarfile
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import transformers
 from PIL import Image, ImageDraw, ImageFont
 
@@ -16,10 +19,14 @@ from divedoc.tools.release.build import build_release
 
 WARM_UP_SECONDS = 0.05  # outlasts the spinning of the threads that torch leaves behind the peer
 QUESTION = "<image>What is the total amount due?"
+RATIO_HEADER = ["Work", "divedoc, ms", "Peer, ms", "Ratio", "Target"]
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class Bench:
+    data: Path | None
     release: Path
     files: list[Path]
     pdfs: list[Path]
@@ -43,7 +50,7 @@ class Bench:
             pdfs = [scratch / "scan.pdf"]
             draw_page(1700, 2200, colour=True).save(pdfs[0], resolution=200)
         ours = transformers.AutoProcessor.from_pretrained(release, trust_remote_code=True)
-        return cls(release, files, pdfs, ours, stock(release))
+        return cls(data, release, files, pdfs, ours, stock(release))
 
 
 def stock(release: Path, image_processor: str = "DonutImageProcessor", edge: int = 2048) -> Any:
@@ -51,6 +58,14 @@ def stock(release: Path, image_processor: str = "DonutImageProcessor", edge: int
     images = getattr(transformers, image_processor)(size={"height": edge, "width": edge})
     images.image_seq_length = 4096
     return transformers.PaliGemmaProcessor(images, transformers.AutoTokenizer.from_pretrained(release))
+
+
+def encode(processor: Any, page: Any, **options: Any) -> Any:
+    return processor(images=page, text=QUESTION, return_tensors="pt", **options)
+
+
+def opened(path: Path) -> Image.Image:
+    return Image.open(path).convert("RGB")
 
 
 def draw_page(width: int, height: int, *, colour: bool) -> Image.Image:
@@ -74,18 +89,41 @@ def drawn_files(folder: Path) -> list[Path]:
     return files
 
 
-def race(*contestants: Callable[[], Any], rounds: int = 7) -> list[float]:
-    """Median milliseconds of each. They take turns, so that a busy spell of the machine hits them alike."""
-    times: list[list[float]] = [[] for _ in contestants]
-    for _ in range(rounds):
-        for run, record in zip(contestants, times, strict=True):
-            warm = time.perf_counter() + WARM_UP_SECONDS
-            while time.perf_counter() < warm:
-                run()
+def race_over(
+    items: Sequence[Item], *contestants: Callable[[Item], Any], rounds: int = 7, keep_all: bool = False
+) -> list[list[float]]:
+    """For each item, each contestant's median milliseconds.
+
+    A contestant runs through the items in turn and holds its last result, as a loop does, or with `keep_all`, all of
+    them. Contestants take turns, so that a busy spell of the machine hits them alike.
+    """
+    times = np.zeros((rounds, len(items), len(contestants)))
+    for round_, (column, run) in product(range(rounds), enumerate(contestants)):
+        held: deque[Any] = deque(maxlen=None if keep_all else 1)
+        warm = time.perf_counter() + WARM_UP_SECONDS
+        while time.perf_counter() < warm:
+            held.append(run(items[-1]))
+        for row, item in enumerate(items):
             start = time.perf_counter()
-            run()
-            record.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(record) for record in times]
+            held.append(run(item))
+            times[round_, row, column] = 1000 * (time.perf_counter() - start)
+    return np.median(times, 0).tolist()
+
+
+def race(*contestants: Callable[[], Any], rounds: int = 7) -> list[float]:
+    """The same, for work that has one input."""
+
+    def ignoring_item(run: Callable[[], Any]) -> Callable[[None], Any]:
+        return lambda _: run()
+
+    return race_over([None], *map(ignoring_item, contestants), rounds=rounds)[0]
+
+
+def ratio_row(work: str, pairs: Sequence[Sequence[float]], target: float | None = None) -> list[Any]:
+    """From our time and the peer's on each input."""
+    ours, peer = map(statistics.geometric_mean, zip(*pairs, strict=True))
+    verdict = "" if target is None else f"{target:g}x" + ("" if peer / ours >= target else " MISSED")
+    return [work, ours, peer, f"{peer / ours:.1f}x", verdict]
 
 
 def table(header: list[str], rows: list[list[Any]]) -> str:

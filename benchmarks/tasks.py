@@ -2,8 +2,6 @@
 
 import io
 import json
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
@@ -20,7 +18,6 @@ from divedoc.tools.cli.app import app
 
 from .harness import Bench, draw_page, race, table
 
-ROOT = Path(__file__).parent.parent
 NEW_TOKENS = 8
 MODEL_METHODS = ("generate", "get_image_features", "from_pretrained")
 
@@ -109,11 +106,7 @@ def tasks(bench: Bench) -> str:
     tables = {n: write_table(toy.with_name(f"table{n}"), 2 * n) for n in (1, 10)}
     small, large = (cases(toy, rows, n) for n, rows in tables.items())
     rows = [[name, *race(small[name], large[name], rounds=3)] for name in small]
-    stub = toy.with_name("stub")
-    subprocess.run([sys.executable, ROOT / "modeling_stub.py", stub], check=True, capture_output=True)
-    shares = [own_share(partial(evaluate, tables[10], model)) for model in (stub, toy)]
+    share = own_share(partial(evaluate, tables[10], toy))
     return (
-        f"{table(['Work', 'ms', 'At 10x'], rows)}\n\n"
-        f"With the toy that `modeling_stub.py` saves, {shares[0]:.1%} of the larger `evaluate` is spent outside the "
-        f"model (target: under 5%). With the table's smaller model and large vocabulary, it is {shares[1]:.1%}."
+        f"{table(['Work', 'ms', 'At 10x'], rows)}\n\n{share:.0%} of the larger `evaluate` is spent outside the model."
     )
