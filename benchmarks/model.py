@@ -1,4 +1,6 @@
-"""The FRD model at full size, with random bfloat16 weights: saved, loaded and asked one question."""
+"""The FRD model at full size, with random weights: saved, then loaded as `ask` loads it and asked one question."""
+
+from typing import Any
 
 from .harness import Bench, table
 from .processes import run
@@ -26,24 +28,36 @@ model.to_empty(device="cpu").tie_weights()
 for tensor in model.state_dict().values():
     tensor.uniform_(-0.02, 0.02) if tensor.is_floating_point() else tensor.zero_()
 step(lambda: model.save_pretrained(folder))
+processor.save_pretrained(folder)
 """
 ASK = """
+from divedoc.tools.jobs.checkpoints import Checkpoint
+checkpoint = Checkpoint(folder)
 def load():
-    model = Model.from_pretrained(folder, dtype=torch.bfloat16)
+    model = checkpoint.load("cpu", {dtype!r})
     [weight.detach().max() for weight in model.parameters()]  # Mapped weights count only once they are read.
     return model
 model = step(load)
 step(lambda: processor.answer(model, {page!r}, "What is the total?", max_new_tokens=8))
+print(model.dtype)
 """
 
 
 def model(bench: Bench) -> str:
+    def row(work: str, line: str) -> list[Any]:
+        seconds, peak = map(float, line.split())
+        return [work, seconds, peak / 1e9]
+
     folder = bench.release.with_name("frd")
     start = STEP.format(folder=str(folder), release=str(bench.release))
-    lines = (run(start + SAVE)[1] + run(start + ASK.format(page=str(bench.files[0])))[1]).splitlines()
+    rows = [row("Save, in bfloat16", run(start + SAVE)[1])]
+    for dtype in None, "float32":
+        loading, answering, used = run(start + ASK.format(page=str(bench.files[0]), dtype=dtype))[1].splitlines()
+        name = used.removeprefix("torch.") + ("" if dtype else " (the default here)")
+        rows += [row(f"Load, in {name}", loading), row(f"Answer, in {name}", answering)]
     size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
-    rows = [
-        [name, float(seconds), int(peak) / 1e9, f"{int(peak) / size:.2f}x"]
-        for name, (seconds, peak) in zip(("Save", "Load", "Answer, 8 tokens"), map(str.split, lines), strict=True)
-    ]
-    return table(["Work", "Seconds", "Peak of the process, GB", f"Over the {size / 1e9:.2f} GB of weights"], rows)
+    return (
+        f"{table(['Work', 'Seconds', 'Peak of the process, GB'], rows)}\n\n"
+        f"The weights take {size / 1e9:.2f} GB on disk. The default answers {rows[4][1] / rows[2][1]:.1f} times as fast "
+        "as float32 (target: 2x, on a CPU with bfloat16 instructions)."
+    )
