@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -32,6 +33,11 @@ class Refusal(Exception):
         self.reply = status, {"error": code or "refused"}, headers | ({"X-Error-Code": code} if code else {})
 
 
+def is_lfs(path, size):
+    return size >= LFS_FROM or path.endswith(".safetensors")
+
+
+@lru_cache(256)  # Each listing asks again, and weights may be gigabytes.
 def sha256(content):
     return hashlib.sha256(content).hexdigest()
 
@@ -69,6 +75,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.lfs, self.before, self.after, self.steps = {}, {}, {}, {}, []
+        self.requests = []
 
     def add(self, name, files, commit=None, **flags):
         self.repos[name] = Repo(**flags)
@@ -81,6 +88,7 @@ class Hub(ThreadingHTTPServer):
         if not match:
             raise Refusal(404)
         self.steps.append(step)
+        self.requests.append(request)
         self.before.get(step, bool)()
         parts, repo, commit = match.groupdict(), None, None
         if step in ("create", "commit", "tag") and not authorised:
@@ -112,7 +120,7 @@ class Hub(ThreadingHTTPServer):
 
     def preupload(self, body, repo, **_):
         def verdict(path, size, **_):
-            large = size >= LFS_FROM
+            large = is_lfs(path, size)
             oid = (sha256 if large else git_id)(repo.files[path]) if path in repo.files else None
             return {"path": path, "uploadMode": "lfs" if large else "regular", "shouldIgnore": False, "oid": oid}
 
@@ -159,9 +167,10 @@ class Hub(ThreadingHTTPServer):
 
     def tree(self, repo, commit, path, **_):
         def entry(name, content):
-            file = {"type": "file", "path": name, "size": len(content), "oid": git_id(content)}
-            lfs = {"oid": "0" * 40, "lfs": {"size": len(content), "oid": sha256(content), "pointerSize": 133}}
-            return file | lfs if len(content) >= LFS_FROM else file
+            file = {"type": "file", "path": name, "size": len(content)}
+            if not is_lfs(name, len(content)):
+                return file | {"oid": git_id(content)}
+            return file | {"oid": "0" * 40, "lfs": {"size": len(content), "oid": sha256(content), "pointerSize": 133}}
 
         if path:
             raise Refusal(404, "EntryNotFound")

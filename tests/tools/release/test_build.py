@@ -121,7 +121,7 @@ def test_no_code_runs_before_the_hashes_are_checked(built, tmp_path):
         (lambda folder: (folder / LOCK).unlink(), "lost its divedoc.lock.json"),
         (lambda folder: (folder / LOCK).write_text("[]"), "cannot be read"),
         (lambda folder: (folder / "added_tokens.json").write_text("{}"), "holds added_tokens.json"),
-        (lambda folder: edit(folder / LOCK, '"format_version": 1', '"format_version": 2'), "newer divedoc"),
+        (lambda folder: edit(folder / LOCK, '"format_version": 1', '"format_version": 3'), "newer divedoc"),
         (lambda folder: edit(folder / LOCK, '"tokenizer.json"', '"../tokenizer.json"'), "outside the release"),
         (lambda folder: edit(folder / LOCK, '"square": "', '"square": "0'), "fingerprints pixels/square"),
     ],

@@ -25,6 +25,8 @@ from .parameters import (
     Variant,
 )
 
+WithModel = Annotated[bool, Option("--with-model", help="Also release the weights, configs and code in --from.")]
+
 commands = typer.Typer()
 
 
@@ -56,12 +58,22 @@ def encode(
 
 
 @commands.command()
-def build(out: Path, variant: Variant = None, tokenizer: TokenizerSource = None, saved: Saved = None) -> None:
+def build(
+    out: Path,
+    variant: Variant = None,
+    tokenizer: TokenizerSource = None,
+    saved: Saved = None,
+    with_model: WithModel = False,
+) -> None:
     """Write a self-contained Hub repo into the folder OUT."""
-    from ..release.build import build_release
+    from ..release.build import write_release
+    from ..release.source import Source
 
-    lock = build_release(out, variant, tokenizer, saved)
-    print(f"built {lock.variant} in {out}: {len(lock.files)} files, vocabulary {lock.pins['tokenizer']}")
+    source = Source.choose(variant, tokenizer, saved, with_model=with_model)
+    lock = write_release(out, source)
+    model = f" and a model in {len(lock.model)} more" if lock.model else ""
+    summary = f"built {lock.variant} in {out}: {len(lock.files)} files{model}, vocabulary {lock.pins['tokenizer']}"
+    print(summary, *source.left_out(lock), sep="\n")
 
 
 @commands.command()
@@ -123,14 +135,23 @@ def push(
     variant: Variant = None,
     tokenizer: TokenizerSource = None,
     saved: Saved = None,
+    with_model: WithModel = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and change nothing.")] = False,
     public: Annotated[bool, Option("--public", help="Make a new repo public.")] = False,
-    replace: Annotated[bool, Option("--replace", help="Replace another processor's files in the repo.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Replace files that no release put there.")] = False,
 ) -> None:
     """Build, verify, commit and tag a release on the Hub, then verify it from there."""
     from ..release.push import push_release
 
     for line in push_release(
-        repo, version, variant, tokenizer, dry_run=dry_run, public=public, replace=replace, saved=saved
+        repo,
+        version,
+        variant,
+        tokenizer,
+        dry_run=dry_run,
+        public=public,
+        replace=replace,
+        saved=saved,
+        with_model=with_model,
     ):
         print(line, flush=True)

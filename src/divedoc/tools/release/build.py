@@ -1,61 +1,65 @@
-"""Build a release: a flat Hub repo whose bytes depend only on the processor in it."""
+"""Build a release: a flat Hub repo whose bytes depend only on the processor and the model in it."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import shutil
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from transformers import PreTrainedTokenizerFast
-
-from ...base.files import DRAFT_SUFFIX, sha256
+from ...base.files import DRAFT_SUFFIX, file_digest, make_folder, sha256
 from ...base.settings import VARIANTS
-from ...embedded import embedded_tokenizer
 from ...hub.flatten import STUB, hub_modules
-from ...hub.names import CONFIG, UNFINISHED, VOCABULARY
-from ...hub.parts import read_tokenizer
-from ...hub.pins import IMAGE_SETTINGS, Pin, pinned_tokenizer
+from ...hub.names import CONFIG, MODEL_CONFIG, UNFINISHED
+from ...hub.pins import IMAGE_SETTINGS
 from ...hub.repo import Repo
-from ...hub.save import own_config, write_processor
+from ...hub.save import UNFINISHED_CONFIG, own_config, write_processor
 from ...image_processing import DIVEdocImageProcessor
 from ...processing import DIVEdocProcessor
-from .card import GEMMA_NOTICE, has_gemma_vocabulary, is_untouched, model_card
+from .card import gemma_notice, is_untouched, model_card
 from .lock import ATTRIBUTES, CARD, CUSTOM, LOCK, Lock
+from .model import Model
+from .source import Source
 
 PACKAGE = Path(__file__).parents[2]
-
-
-def choose_processor(
-    variant: str | None = None, tokenizer: str | None = None, saved: str | None = None
-) -> DIVEdocProcessor:
-    """One of the stock variants, or a processor that has been saved."""
-    if saved is not None:
-        if variant or tokenizer:
-            raise ValueError("--from brings its own settings and vocabulary; leave --variant and --tokenizer out")
-        repo = Repo.parse(saved)
-        processor = DIVEdocProcessor.from_pretrained(repo.source, **repo.options)
-        processor.verify()  # Its fingerprints go into the release, so they must hold.
-        return processor
-    if (variant := variant or "frd") not in VARIANTS:
-        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(VARIANTS)}")
-    return DIVEdocProcessor(DIVEdocImageProcessor(size=VARIANTS[variant]), load_tokenizer(tokenizer))
+MODEL_DRAFTS = f".model{DRAFT_SUFFIX}"  # a folder inside the target, so that its files can be renamed into place
 
 
 def build_release(
     out: Path, variant: str | None = None, tokenizer: str | None = None, saved: str | None = None
 ) -> Lock:
-    return write_release(out, choose_processor(variant, tokenizer, saved))
+    """A release of a processor alone."""
+    return write_release(out, Source.choose(variant, tokenizer, saved, with_model=False))
 
 
-def write_release(
-    out: Path, processor: DIVEdocProcessor, repo: str = "REPO_OR_FOLDER", *, with_stub: bool = True
-) -> Lock:
-    out, variant = out.resolve(), _variant_of(processor)
+def write_release(out: Path, source: Source) -> Lock:
+    out, model = out.resolve(), source.model
+    lock, files = release_files(source.processor, model, "REPO_OR_FOLDER", with_stub=model is None)
+    if model and any(isinstance(file, Path) and file.resolve().parent == out for file in model.files.values()):
+        raise ValueError(f"{out} holds the model that is being released; choose a new or empty folder")
+    earlier_files = _replaceable_files(out, {*files, *lock.model})
+    if model is None and any(name.endswith(".safetensors") for name in earlier_files):
+        raise ValueError(f"{out} holds a release with weights, which this one would delete; choose another folder")
+    shutil.rmtree(out / MODEL_DRAFTS, ignore_errors=True)  # left by a build that was killed
+    if model:
+        _write_with_model(out, files, model, earlier_files)
+    else:
+        write_processor(out, files, retire=earlier_files)
+    return lock
+
+
+def release_files(
+    processor: DIVEdocProcessor, model: Model | None, repo: str, *, with_stub: bool
+) -> tuple[Lock, dict[str, bytes]]:
+    """The lock, and every file but the model's. `repo` is the name that the card loads."""
     files = processor.files(lock=LOCK) | (hub_modules(STUB) if with_stub else {})
     # Named so as not to clash with a model repo's own licence and notice.
     files["LICENSE-divedoc.txt"] = (PACKAGE / "LICENSE").read_bytes()
-    if has_gemma_vocabulary(processor):
-        files["NOTICE-gemma.txt"] = GEMMA_NOTICE.encode()
+    if notice := gemma_notice(processor, model):
+        files["NOTICE-gemma.txt"] = notice.encode()
+    if model and (shared := sorted(files.keys() & model.digests.keys())):
+        raise ValueError(f"the model's code and the processor's both have {', '.join(shared)}; rename the model's")
+    variant = _variant_of(processor)
     lock = Lock(
         variant,
         pins={
@@ -64,10 +68,10 @@ def write_release(
         },
         files={name: sha256(content) for name, content in files.items()},
         fingerprints=json.loads(files[CONFIG])["fingerprints"],
+        model=model.digests if model else {},
     )
-    files |= {LOCK: lock.to_bytes(), CARD: model_card(processor, lock, repo), ATTRIBUTES: lock.git_attributes()}
-    write_processor(out, files, retire=_replaceable_files(out, files))
-    return lock
+    files |= {LOCK: lock.to_bytes(), CARD: model_card(processor, model, lock, repo), ATTRIBUTES: lock.git_attributes()}
+    return lock, files
 
 
 def _variant_of(processor: DIVEdocProcessor) -> str:
@@ -75,37 +79,54 @@ def _variant_of(processor: DIVEdocProcessor) -> str:
     return next((name for name, size in VARIANTS.items() if DIVEdocImageProcessor(size=size).to_dict() == ours), CUSTOM)
 
 
-def load_tokenizer(source: str | None) -> PreTrainedTokenizerFast:
-    if source is None:
-        return pinned_tokenizer()
-    if source == "embedded":
-        return embedded_tokenizer()
-    repo = Repo.parse(source)
-    if repo.folder:
-        return read_tokenizer(repo)
-    repo.path(VOCABULARY)  # resolves a branch or a tag
-    return pinned_tokenizer(Pin(repo.source, str(repo.commit)))
+def _write_with_model(out: Path, files: Mapping[str, bytes], model: Model, earlier_files: Collection[str]) -> None:
+    """Nothing is replaced until all is on the disk. The two configs come last, so a cut-off build does not load."""
+    drafts, drafted = out / MODEL_DRAFTS, {**model.files, CONFIG: files[CONFIG]}
+    names = sorted(drafted, key=lambda name: name in (MODEL_CONFIG, CONFIG))
+    make_folder(drafts)
+    try:
+        for name in names:
+            _write_draft(drafts / name, drafted[name])
+        model_config_first = sorted(earlier_files, key=lambda name: name != MODEL_CONFIG)
+        write_processor(out, {**files, CONFIG: UNFINISHED_CONFIG}, retire=model_config_first)
+        for name in names:
+            (drafts / name).replace(out / name)
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
 
 
-def _replaceable_files(out: Path, files: Mapping[str, bytes]) -> list[str]:
+def _write_draft(path: Path, file: bytes | Path) -> None:
+    try:
+        if isinstance(file, Path):
+            shutil.copyfile(file, path)
+        else:
+            path.write_bytes(file)
+    except OSError as error:
+        message = f"cannot write {path.parents[1] / path.name} ({error.strerror}); nothing was changed"
+        raise OSError(error.errno, message) from None
+
+
+def _replaceable_files(out: Path, new_names: Collection[str]) -> list[str]:
     """What the folder holds, all of which must be from an earlier build: as it was left, or where it was cut off."""
     if not out.exists():
         return []
     if not out.is_dir():
         raise ValueError(f"{out} is a file; choose a new or empty folder")
-    lock, cut_off = Lock.of(Repo(out)), UNFINISHED in own_config(Repo(out))
+    lock, is_cut_off = Lock.of(Repo(out)), UNFINISHED in own_config(Repo(out))
 
     def is_built(path: Path) -> bool:
-        if path.suffix == DRAFT_SUFFIX or (cut_off and path.name in files) or (lock and path.name == LOCK):
+        if path.suffix == DRAFT_SUFFIX or (is_cut_off and path.name in new_names):
             return True
         if not lock or not path.is_file():
             return False
-        content = path.read_bytes()
         if path.name == ATTRIBUTES:
-            return content == lock.git_attributes()
-        return is_untouched(content) if path.name == CARD else lock.files.get(path.name) == sha256(content)
+            return path.read_bytes() == lock.git_attributes()
+        if path.name == CARD:
+            return is_untouched(path.read_bytes())
+        digest = (lock.files | lock.model).get(path.name)
+        return path.name == LOCK or (digest is not None and digest == file_digest(path))
 
-    paths = [path for path in sorted(out.iterdir()) if path.name != "__pycache__"]
+    paths = [path for path in sorted(out.iterdir()) if path.name not in ("__pycache__", MODEL_DRAFTS)]
     for path in paths:
         if not is_built(path):
             raise ValueError(f"{out} holds {path.name}, which is not as a build left it; choose a new or empty folder")

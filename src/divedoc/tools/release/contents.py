@@ -8,14 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import constants, snapshot_download
 
+from ...base.errors import counted
 from ...base.files import sha256
 from ...hub.cases import library_versions
 from ...hub.flatten import PROCESSOR, hub_modules
 from ...hub.names import CONFIG, DATA_FILES, IMAGE_CONFIG, SHADOWING_FILES, TOKENIZER_CONFIG, VOCABULARY
 from ...hub.repo import Repo, hub_step
 from ...hub.save import own_modules
+from .listing import Listing
 from .lock import LOCK, Lock, changed_fingerprints
 
 PACKAGE_FOLDER = "src/divedoc"
@@ -107,3 +109,20 @@ def hashed_files(release: Repo, lock: Lock) -> dict[str, bytes]:
             f"{LOCK} and {CONFIG} disagree on the fingerprints {', '.join(cases)}; fetch the release again"
         )
     return files
+
+
+def check_model_files(release: Repo, lock: Lock) -> str:
+    """Hash the model's files that are on this machine, and take the others' hashes from the Hub. Says which it did."""
+    local = Listing(Repo(release.path(LOCK).parent)).model_digests(also=lock.model)
+    is_all_here = local.keys() >= lock.model.keys()
+    needs_hub = not release.folder and not (constants.HF_HUB_OFFLINE and is_all_here)
+    listing = Listing(release) if needs_hub else None
+    found = (listing.model_digests(also=lock.model) if listing else {}) | local
+    if unlisted := sorted(found.keys() - lock.model.keys()):
+        raise ValueError(f"{release} holds {', '.join(unlisted)}, which may be loaded but is not in {LOCK}; remove it")
+    if missing := sorted(lock.model.keys() - found.keys()):
+        raise FileNotFoundError(f"{release} has no {', '.join(missing)}; fetch the release again")
+    if changed := differing(lock.model, found):
+        raise ValueError(f"{', '.join(changed)} in {release} does not match its hash in {LOCK}; fetch it again")
+    remote = (listing.lfs_digests.keys() & lock.model.keys()) - local.keys() if listing else ()
+    return counted(len(found), "model file") + (f", {len(remote)} by the Hub's own hashes" if remote else "")

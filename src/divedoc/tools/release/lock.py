@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ...base.files import json_bytes
@@ -15,7 +15,9 @@ LOCK = "divedoc.lock.json"
 CARD = "README.md"  # Not hashed: the target repo may have its own, and cards are edited on the Hub.
 ATTRIBUTES = ".gitattributes"  # Not hashed either: the Hub adds its own lines.
 CUSTOM = "custom"
-LOCK_FORMAT = 1
+# A lock without a model stays in format 1. One with a model must not: divedoc 2.0 would push without knowing of it.
+PROCESSOR_FORMAT, MODEL_FORMAT = 1, 2
+FILE_NAME = re.compile(r"\w[\w.-]*")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Lock:
     pins: dict[str, str]
     files: dict[str, str]
     fingerprints: dict[str, dict[str, str]]
-    format_version: int = LOCK_FORMAT
+    model: dict[str, str] = field(default_factory=dict)  # the hashes of its weights, configs and code
 
     @classmethod
     def of(cls, repo: Repo) -> Lock | None:
@@ -35,10 +37,10 @@ class Lock:
     def read(cls, path: Path) -> Lock:
         try:
             content = json.loads(path.read_bytes())
-            if content["format_version"] > LOCK_FORMAT:
-                raise ValueError(f"its format {content['format_version']} needs a newer divedoc")
+            if (version := content.pop("format_version")) > MODEL_FORMAT:
+                raise ValueError(f"its format {version} needs a newer divedoc")
             lock = cls(**content)
-            if not all(re.fullmatch(r"\w[\w.-]*", name) for name in lock.files.keys()):  # noqa: SIM118
+            if not all(map(FILE_NAME.fullmatch, lock.files.keys() | lock.model.keys())):
                 raise ValueError("it names a file outside the release")
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{LOCK} cannot be read ({error}); upgrade divedoc, or fetch the release again") from None
@@ -46,15 +48,21 @@ class Lock:
 
     def git_attributes(self, existing: bytes = b"") -> bytes:
         """A repo's own lines, then those that keep git from changing the hashed files' line ends, as on Windows."""
-        patterns = {"*_divedoc.py" if name.endswith("_divedoc.py") else name for name in (*self.files, LOCK)}
-        lines = [
-            line for pattern in sorted(patterns) if (line := f"/{pattern} -text".encode()) not in existing.splitlines()
-        ]
+        patterns = {_pattern(name) for name in (*self.files, *self.model, LOCK)}
+        wanted = [f"/{pattern} -text".encode() for pattern in sorted(patterns)]
+        lines = [line for line in wanted if line not in existing.splitlines()]
         gap = b"\n" if lines and existing and not existing.endswith(b"\n") else b""
         return existing + gap + b"".join(line + b"\n" for line in lines)
 
     def to_bytes(self) -> bytes:
-        return json_bytes(asdict(self))
+        content = asdict(self) | {"format_version": MODEL_FORMAT if self.model else PROCESSOR_FORMAT}
+        if not self.model:
+            del content["model"]
+        return json_bytes(content)
+
+
+def _pattern(name: str) -> str:
+    return next((f"*{ending}" for ending in ("_divedoc.py", ".safetensors") if name.endswith(ending)), name)
 
 
 def changed_fingerprints(older: Mapping[str, Mapping[str, str]], newer: Mapping[str, Mapping[str, str]]) -> list[str]:

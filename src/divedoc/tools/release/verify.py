@@ -13,7 +13,7 @@ from ...base.files import write_files
 from ...hub.cases import library_versions, read_cases
 from ...hub.names import CONFIG
 from ...hub.repo import Repo
-from .contents import hashed_files, loaded_files
+from .contents import check_model_files, hashed_files, loaded_files
 from .lock import CUSTOM, LOCK, Lock
 from .pinned_load import pinned_load
 
@@ -42,6 +42,7 @@ def verify_release(
     *,
     upstream: bool = False,
     from_hub: bool = False,
+    with_model: bool = True,
     cases: Path | None = None,
 ) -> str:
     """Returns a line that says what was checked, or raises. `from_hub` loads the repo by its name, as users do."""
@@ -52,12 +53,12 @@ def verify_release(
         # What runs is this copy: the very bytes that were hashed, and no file that the lock does not know.
         copy = Path(scratch, "release")
         write_files(copy, hashed_files(release, lock) if lock else _unlocked_files(release))
+        notes = [f"{len(lock.files)} file hashes" if lock else f"no {LOCK}, so no hashes"]
+        if lock and lock.model and with_model:
+            notes.append(check_model_files(release, lock))
         load = f"{IMPORT}\nprocessor = AutoProcessor.from_pretrained({str(copy)!r}, trust_remote_code=True)"
         _run_check(pinned_load(release.source, str(release.commit)) if from_hub else load, cases, Path(scratch))
-        notes = [
-            f"{len(lock.files)} file hashes" if lock else f"no {LOCK}, so no hashes",
-            "pixel and token fingerprints",
-        ]
+        notes.append("pixel and token fingerprints")
         if cases:
             notes.append(f"{counted(count, 'row')} of {cases}")
         if upstream:
@@ -116,7 +117,7 @@ def _compare_upstream(folder: Path) -> str:
     from ...image_processing import DIVEdocImageProcessor
     from ...processing import DIVEdocProcessor
     from ...tokens.tokenizer import tokenizer_files
-    from .build import load_tokenizer
+    from .source import load_tokenizer
 
     saved = DIVEdocProcessor.from_pretrained(folder)
     if saved.vocabulary_name == CUSTOM:
