@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import base64
-import binascii
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from ...base.errors import naming
@@ -68,12 +69,10 @@ class FileContent(Strict):
     @classmethod
     def _decode(cls, given: object) -> bytes:
         """Clients send base64, with or without the head of a data URL."""
-        try:
-            return base64.b64decode(given.rpartition(",")[2] if isinstance(given, str) else "=", validate=True)
-        except (binascii.Error, ValueError):
-            raise ValueError(
-                "is not base64; send the file's content, as in 'data:application/pdf;base64,...'"
-            ) from None
+        if isinstance(given, str):
+            with suppress(ValueError):
+                return base64.b64decode(given.rpartition(",")[2].replace("\n", ""), validate=True)
+        raise ValueError("is not base64; send the file's content, as in 'data:application/pdf;base64,...'")
 
 
 class FilePart(Strict):
@@ -132,7 +131,8 @@ class ChatRequest(Strict):
 
     @classmethod
     def parse(cls, body: bytes) -> ChatRequest:
-        if sum(map(body.count, b",[{")) > MAX_JSON_VALUES:
+        characters = np.frombuffer(body, np.uint8)  # It counts several times faster than `bytes.count`.
+        if sum(np.count_nonzero(characters == mark) for mark in b",[{") > MAX_JSON_VALUES:
             message = f"the body has over {MAX_JSON_VALUES:,} commas and brackets; send a shorter conversation"
             raise Refusal(413, message, "request_too_large")
         return cls.model_validate_json(body)

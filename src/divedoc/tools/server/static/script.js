@@ -63,6 +63,8 @@ async function request(path, options = {}) {
     throw new Error("The API key is missing or wrong.");
   }
   const body = await response.json().catch(() => null); // A proxy's error need not be JSON.
+  // The server's own message counts pages from 0, unlike this form.
+  if (body?.error?.param === "pages") throw new Error("Pick pages that the document has, in rising ranges.");
   throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
 }
 
