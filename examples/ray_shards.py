@@ -6,7 +6,7 @@ cause. With --model, the rows are answered instead, and OUT is as `divedoc evalu
 
 import json
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,9 +17,10 @@ import typer
 from transformers import AutoProcessor
 
 from divedoc.tools.jobs.checkpoints import Checkpoint
+from divedoc.tools.jobs.evaluation import Evaluation
 from divedoc.tools.jobs.journal import json_lines
-from divedoc.tools.jobs.questions import Question, Result, RowReading
-from divedoc.tools.jobs.run import EvaluationWorker, evaluate_table
+from divedoc.tools.jobs.rows import RowReading
+from divedoc.tools.jobs.worker import Outcomes, PageTask, Worker
 from divedoc.tools.tables.readers import Table, read_table
 
 SCHEMA = pa.schema(
@@ -59,12 +60,12 @@ class Encode:
 
 
 class Answer:
-    def __init__(self, worker: EvaluationWorker) -> None:
+    def __init__(self, worker: Worker) -> None:
         self.worker = worker
 
-    def __call__(self, groups: pa.Table) -> Iterator[pa.Table]:
-        for result in self.worker(map(pickle.loads, groups["group"].to_pylist())):
-            yield pa.table({"result": [json.dumps(result)]})
+    def __call__(self, tasks: pa.Table) -> Iterator[pa.Table]:
+        for outcomes in self.worker(map(pickle.loads, tasks["task"].to_pylist())):
+            yield pa.table({"outcomes": [json.dumps(outcomes)]})
 
 
 def on_workers(items: list[dict[str, Any]], job: type, argument: object, workers: int, gpus: float = 0) -> Any:
@@ -79,11 +80,18 @@ def on_workers(items: list[dict[str, Any]], job: type, argument: object, workers
     )
 
 
-def spread(
-    worker: EvaluationWorker, groups: Iterator[list[Question]], *, workers: int, gpus: float
-) -> Iterator[Result]:
-    items = [{"group": pickle.dumps(group)} for group in groups]
-    return (json.loads(row["result"]) for row in on_workers(items, Answer, worker, workers, gpus).iter_rows())
+def spread(worker: Worker, tasks: Sequence[PageTask], *, workers: int, gpus: float) -> Iterator[Outcomes]:
+    items = [{"task": pickle.dumps(task)} for task in tasks]
+    return (json.loads(row["outcomes"]) for row in on_workers(items, Answer, worker, workers, gpus).iter_rows())
+
+
+def make_worker(model: str, max_new_tokens: int | None, gpus: float) -> Worker:
+    checkpoint = Checkpoint(str(Path(model).resolve()) if Path(model).is_dir() else model)
+    if not gpus:
+        return Worker(checkpoint, *checkpoint.placement("cpu"), max_new_tokens)
+    # This machine may have no GPU, so one that has chooses the number type.
+    device, dtype = ray.get(ray.remote(num_gpus=gpus)(lambda: checkpoint.placement("cuda")).remote())
+    return Worker(checkpoint, device, dtype, max_new_tokens)
 
 
 def write_shards(table: Table, collate: Any, out: Path, workers: int) -> list[str]:
@@ -118,7 +126,7 @@ def main(
     model: Annotated[str | None, typer.Option(help="Answer the rows with this model and its processor.")] = None,
     image_root: Annotated[Path | None, typer.Option(help="Where the pages are. Default: beside the table.")] = None,
     train: Annotated[bool, typer.Option(help="Encode the answers too, as labels.")] = False,
-    max_new_tokens: int = 100,
+    max_new_tokens: int | None = None,
     workers: int = 2,
     gpus: Annotated[float, typer.Option(help="For each worker, with --model.")] = 0,
 ) -> None:
@@ -128,9 +136,9 @@ def main(
         table, out = read_table(rows), out.resolve()
         root = (image_root or table.folder).resolve()
         if model:
-            checkpoint = Checkpoint(str(Path(model).resolve()) if Path(model).is_dir() else model)
-            worker = EvaluationWorker(checkpoint, RowReading(checkpoint.processor, root), max_new_tokens)
-            report = evaluate_table(table, worker, out, partial(spread, workers=workers, gpus=gpus))
+            worker = make_worker(model, max_new_tokens, gpus)
+            evaluation = Evaluation(table, RowReading(worker.checkpoint.processor, root), worker, out)
+            report = evaluation.run(partial(spread, workers=workers, gpus=gpus))
         else:  # These workers need no divedoc: remote code travels in its pickle.
             processor = AutoProcessor.from_pretrained(repo or Path(__file__).parents[1], trust_remote_code=True)
             collate = processor.collator(root, mode="train" if train else "predict", dtype="uint8")

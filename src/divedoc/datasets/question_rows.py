@@ -18,7 +18,7 @@ from ..pages.documents import PageSource, open_document
 from ..regions.frames import region_plan
 from ..regions.parsing import encode_regions
 from ..sources.access import Access
-from ..sources.source_file import is_url, unwrap
+from ..sources.source_file import unwrap
 from ..tokens.conversation import ASSISTANT, Conversation, Message
 from ..tokens.vocabulary import IMAGE_TOKEN
 from .columns import Cells
@@ -42,8 +42,6 @@ class QuestionReader:
     system: str | None = None
     text_only: bool = False
     codec: str | os.PathLike[str] | None = None
-    # What the page columns' paths are relative to, where they are the user's own. Otherwise image_root confines them.
-    folder: Path | None = None
 
     def __post_init__(self) -> None:
         if self.answer_choice not in ANSWER_CHOICES:
@@ -55,7 +53,7 @@ class QuestionReader:
         stored = row_messages(cells, self.system)
         messages, in_messages = parse_messages([self._with_one_answer(message) for message in stored])
         in_messages = [confined(source, call.access) for source in in_messages]
-        beside = self._column_pages(cells, call)
+        beside = self.column_pages(cells, call)
         if beside and not in_messages:
             messages[0] = replace(messages[0], text=_without_marks(messages[0].text, len(beside)))
         sources = page_sources(in_messages, beside, call.access)
@@ -86,16 +84,8 @@ class QuestionReader:
         is_random = self.answer_choice == "random"
         return message | {"content": random.choice(answer.spellings) if is_random else answer.spellings[0]}
 
-    def _column_pages(self, cells: Cells, call: Call) -> list[Any]:
-        if self.folder is None:
-            return [confined(source, call.access) for source in cells.pages()]
-        return [self._in_folder(unwrap(source), self.folder) for source in cells.pages()]
-
-    @staticmethod
-    def _in_folder(source: Any, folder: Path) -> Any:
-        if not isinstance(source, str) or is_url(source):
-            return source
-        return folder / source.strip().replace("\\", "/")  # A table from Windows names its pages with backslashes.
+    def column_pages(self, cells: Cells, call: Call) -> list[Any]:
+        return [confined(source, call.access) for source in cells.pages()]
 
     def _regions_text(self, cells: Cells, sources: Sequence[PageSource], call: Call) -> str:
         documents = [open_document(source, call.settings, call.access) for source in sources]

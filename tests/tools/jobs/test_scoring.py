@@ -15,6 +15,9 @@ from divedoc.tools.jobs.scoring import field_f1
         ("795", ["x", "794", "$794"], 2 / 3),
         ("ab", ["ax"], 0.5),
         ("abc", ["axy"], 0),
+        (" 15", ["19"], 2 / 3),
+        ("15", ["19  "], 3 / 4),
+        ("ß", ["s"], 0.5),
         ("", [""], 1),
         ("794", "794", 1),
     ],
@@ -24,7 +27,8 @@ def test_scores(prediction, answers, score):
 
 
 @given(st.text("aAß b", max_size=6), st.lists(st.text("aAß b", max_size=6), min_size=1, max_size=3))
-def test_the_anls_package_differs_only_at_the_tie(prediction, answers):
+def test_the_anls_package_differs_only_at_the_tie_and_in_spare_spaces(prediction, answers):
+    prediction, *answers = (" ".join(text.split()) for text in (prediction, *answers))
     theirs, ours = pytest.importorskip("anls").anls_score(prediction, answers), anls([prediction], [answers])
     assert theirs == (0 if ours == 0.5 else pytest.approx(ours))
 

@@ -1,14 +1,15 @@
 """The commands that put questions to a model."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from ...base.files import json_bytes
 from .parameters import (
     AllowedHosts,
+    BatchSize,
     Codec,
     Columns,
     DeviceName,
@@ -51,7 +52,8 @@ def ask(
     checkpoint = Checkpoint(model)
     page_files = PageFiles(files, pages, password, allowed_hosts or ())
     found = ask_files(page_files, questions, checkpoint, max_new_tokens=max_new_tokens, device=device, dtype=dtype)
-    print(json_bytes([each.to_dict() for each in found]).decode().strip() if as_json else "\n".join(map(str, found)))
+    # JSON's escapes keep the output ASCII, which every shell and pipe passes on unharmed.
+    print(json.dumps([each.to_dict() for each in found], indent=2) if as_json else "\n".join(map(str, found)))
     if preview:
         write_picture(preview, draw_answers(checkpoint.processor, found, codec))
 
@@ -62,26 +64,37 @@ def evaluate(
     out: Annotated[Path, Option("--output", "-o", help="A folder. A run that was cut off goes on in it.")],
     model: Model = None,
     max_new_tokens: MaxNewTokens = None,
-    batch_size: Annotated[int, Option(min=1, help="How many answers are generated at once.")] = 4,
+    batch_size: BatchSize = 4,
+    group_by: Annotated[str | None, Option(metavar="COLUMN", help="Also score each value of this column.")] = None,
+    score_blanks: Annotated[
+        bool, Option("--score-blanks", help="A blank answer cell means that the right answer is to say nothing.")
+    ] = False,
     columns: Columns = None,
     system: System = None,
     split: Split = None,
     image_root: ImageRoot = None,
+    password: Password = None,
     allowed_hosts: AllowedHosts = None,
     device: DeviceName = None,
     dtype: DTypeName = None,
+    reuse_old_answers: Annotated[
+        bool,
+        Option("--reuse-old-answers", help="Count the answers of version 2.0.0, though their pages cannot be checked."),
+    ] = False,
 ) -> None:
-    """Answer a table of questions, print the ANLS, and write a submission for the DocVQA challenge."""
+    """Answer a table of questions, score the answers, and write a submission for the DocVQA challenge."""
     from ..jobs.checkpoints import Checkpoint
-    from ..jobs.questions import RowReading
-    from ..jobs.run import EvaluationWorker, evaluate_table
+    from ..jobs.evaluation import Evaluation
+    from ..jobs.rows import RowReading
+    from ..jobs.worker import Worker
     from ..tables.readers import read_table
     from .arguments import parse_columns
 
     column_map = parse_columns(columns or ())
-    table, checkpoint = read_table(rows, split, column_map), Checkpoint(model)
-    reading = RowReading(checkpoint.processor, image_root or table.folder, column_map, system, allowed_hosts or ())
-    print(
-        *evaluate_table(table, EvaluationWorker(checkpoint, reading, max_new_tokens, batch_size, device, dtype), out),
-        sep="\n",
-    )
+    table = read_table(rows, split, column_map)
+    checkpoint = Checkpoint(model)
+    folder = image_root or table.folder
+    reading = RowReading(checkpoint.processor, folder, column_map, system, allowed_hosts or (), password)
+    worker = Worker(checkpoint, *checkpoint.placement(device, dtype), max_new_tokens, batch_size, password)
+    evaluation = Evaluation(table, reading, worker, out, group_by, score_blanks, reuse_old_answers)
+    print(*evaluation.run(), sep="\n")

@@ -33,11 +33,13 @@ class Found:
             "confidence": self.answer.confidence,
             "file": self.file,
             "page_index": self.page.numbers[0],
+            "is_complete": self.answer.is_complete,
         }
 
     def __str__(self) -> str:
         place = f"{self.file}, page {self.page.numbers[0]} (counted from 0)"
-        return f"{self.question}\n  {self.answer.text}\n  confidence {self.answer.confidence:.2f}, in {place}"
+        cut = "" if self.answer.is_complete else "\n  cut at the limit; raise --max-new-tokens"
+        return f"{self.question}\n  {self.answer.text}\n  confidence {self.answer.confidence:.2f}, in {place}{cut}"
 
 
 def ask_files(

@@ -18,6 +18,7 @@ Model = Annotated[
 MaxNewTokens = Annotated[
     int | None, Option(min=1, help="The most tokens in an answer. Default: the model's own limit, or 512.")
 ]
+BatchSize = Annotated[int, Option(min=1, help="How many answers are generated at once.")]
 DeviceName = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if there is one.")]
 DTypeName = Annotated[str | None, Option(help="float32, bfloat16 or float16. Default: what suits the device.")]
 

@@ -15,7 +15,8 @@ from ...hub.repo import Repo, read_json
 from ...pages.documents import Document, open_document
 from ...sources.source_file import File
 from ...tokens.conversation import Message
-from ..jobs.questions import ROW_FAULTS, RowReading
+from ..jobs.rows import RowReading
+from ..jobs.worker import ROW_FAULTS
 from ..tables.readers import Table
 
 

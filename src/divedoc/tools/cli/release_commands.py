@@ -89,7 +89,7 @@ def record(
     allowed_hosts: AllowedHosts = None,
 ) -> None:
     """Store digests of your own rows at each stage, for `verify --cases`."""
-    from ..jobs.questions import RowReading
+    from ..jobs.rows import RowReading
     from ..tables.readers import read_table
     from .arguments import parse_columns
     from .processors import package_processor, parse_repo

@@ -1,84 +1,69 @@
-"""An evaluation's folder. Each answer is written as it comes, so a run that is killed goes on where it was."""
+"""Saved replies, each under a key that stands for all that decides it. A run that is killed loses one batch at most."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
-from ...base.errors import counted
-from ...base.files import json_bytes, write_files
-from ...hub.repo import read_json
-from .questions import QuestionId, Questions, Result
+from filelock import FileLock, Timeout
 
-RUN, ANSWERS, BAD_ROWS, SUBMISSION = "run.json", "answers.jsonl", "bad_rows.jsonl", "submission.json"
+from ...base.files import json_bytes, make_folder, write_file
+
+HEADER = json_bytes({"divedoc_journal": 1}, one_line=True)
 
 
 class Journal:
-    def __init__(self, folder: Path, run: Mapping[str, object]) -> None:
-        """`run` holds all that decides the answers, such as digests of the model and the table."""
-        self.folder, self.run = folder, json.loads(json_bytes(run))
-        self.answers: dict[QuestionId, Result] = {}
-        self.refused: list[Result] = []
-        if not (folder / RUN).exists():
-            for name in (ANSWERS, BAD_ROWS, SUBMISSION):
-                if (folder / name).exists():
-                    raise ValueError(
-                        f"{folder} holds {name} from something else, which would be lost; choose another folder"
-                    )
-            return
-        self.answers = {result["question_id"]: result for result in _whole_lines(folder / ANSWERS)}
-        earlier = read_json(folder / RUN)
-        if self.answers and (other := [name for name, value in self.run.items() if earlier.get(name) != value]):
-            raise ValueError(
-                f"{folder} holds answers from another {' and another '.join(other)}, which must not be mixed in; "
-                "choose another folder, or delete this one"
-            )
+    """A JSON Lines file that only grows. Memory holds where each key's line begins, and none of the replies."""
 
-    def record(self, results: Iterable[Result]) -> None:
-        # Written anew, since the last line may be cut short. An earlier end's files would pass for this run's.
-        files = {RUN: json_bytes(self.run), ANSWERS: json_lines(self.answers.values())}
-        write_files(self.folder, files, remove=(BAD_ROWS, SUBMISSION))
-        with (self.folder / ANSWERS).open("ab") as stream:
-            for result in results:
-                if "error" in result:  # Not kept: the next run tries it again, when its page may be there.
-                    self.refused.append(result)
-                else:
-                    self.answers[result["question_id"]] = result
-                    stream.write(json_lines([result]))
-                    stream.flush()
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._offsets: dict[str, int] = {}
+        end = stream.tell()
+        for line in stream:
+            if not line.endswith(b"\n"):  # The last run was killed while it wrote this line.
+                break
+            with suppress(ValueError, TypeError, KeyError):  # A damaged line is asked again.
+                self._offsets[json.loads(line)["key"]] = end
+            end += len(line)
+        stream.truncate(end)
 
-    def finish(self, questions: Questions) -> list[str]:
-        """Write the files in the table's order, and return the report."""
-        ids = list(dict.fromkeys(questions.ids))
-        answers = [self.answers[id_] for id_ in ids if id_ in self.answers]
-        refused = sorted(questions.refused + self.refused, key=lambda result: result["line"])
-        submission = [{"questionId": id_, "answer": self.answers.get(id_, {}).get("prediction", "")} for id_ in ids]
-        files = {ANSWERS: json_lines(answers), BAD_ROWS: json_lines(refused), SUBMISSION: json_lines([submission])}
-        write_files(self.folder, files)
-        if not answers:
-            raise ValueError(f"no row could be answered; line {refused[0]['line']}: {refused[0]['error']}")
-        report = [f"answered {counted(len(answers), 'question')}: {self.folder / ANSWERS}"]
-        if refused:
-            report.append(f"{counted(len(refused), 'bad row')}, counted as wrong: {self.folder / BAD_ROWS}")
-            report += [f"  line {result['line']}: {result['error']}" for result in refused[:3]]
-        scores = [answer["anls"] for answer in answers if "anls" in answer]
-        if not scores:
-            return [*report, "no score, since the table has no answers; --column answers=NAME names their column"]
-        if len(scores) < len(answers):
-            report.append(
-                f"{counted(len(answers) - len(scores), 'question')} without a right answer, left out of the score"
-            )
-        count = len(scores) + len(refused)
-        return [*report, f"ANLS {sum(scores) / count:.4f} over {counted(count, 'question')}"]
+    def __contains__(self, key: str) -> bool:
+        return key in self._offsets
+
+    def __getitem__(self, key: str) -> Any:
+        self._stream.seek(self._offsets[key])
+        return json.loads(self._stream.readline())["replies"]
+
+    def add(self, replies: Mapping[str, object]) -> None:
+        """One write for a whole batch, so that a resumed run forms the same batches as one that was not stopped."""
+        offset = self._stream.seek(0, 2)
+        lines = {key: json_bytes({"key": key, "replies": value}, one_line=True) for key, value in replies.items()}
+        self._stream.write(b"".join(lines.values()))
+        self._stream.flush()
+        for key, line in lines.items():
+            self._offsets[key] = offset
+            offset += len(line)
+
+
+@contextmanager
+def open_journal(path: Path) -> Iterator[Journal]:
+    """Only one process can have it open. The system releases the lock when that process ends, however it ends."""
+    make_folder(path.parent)
+    try:
+        lock = FileLock(path.with_name(f".{path.name}.lock")).acquire(timeout=0)
+    except Timeout:
+        raise ValueError(f"another run is using {path}; wait for it to end, or choose another output") from None
+    with lock:
+        if not path.exists():
+            write_file(path, HEADER)
+        with path.open("r+b") as stream:
+            if stream.readline() != HEADER:
+                raise ValueError(f"{path} is no journal that this version can read; move it, or choose another output")
+            yield Journal(stream)
 
 
 def json_lines(values: Iterable[object]) -> bytes:
     return b"".join(json_bytes(value, one_line=True) for value in values)
-
-
-def _whole_lines(path: Path) -> Iterator[Result]:
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError):
-            yield json.loads(line)

@@ -1,116 +1,186 @@
-"""A table's rows as questions, grouped by their pages."""
+"""A table's rows as questions to score. A row may hold several."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
 
 from ...base.errors import BadValue, InputError, shown
-from ...base.files import sha256
+from ...base.tensors import listed
 from ...batches.call import Call
-from ...datasets.columns import Cells, ColumnMap, parse_column_map
+from ...datasets.columns import Cells, parse_exported, role_of_column
 from ...datasets.question_rows import ParsedRow, QuestionReader
-from ...pages.documents import Document
-from ...processing import DIVEdocProcessor
-from ...sources.source_file import unwrap
+from ...datasets.shapes import SHAPES
+from ...pages.documents import PageSource
+from ...tokens.conversation import Conversation
 from ..tables.grids import TableRow
+from .rows import QuestionId, RowReading
+from .worker import ROW_FAULTS
 
-ROW_FAULTS = (ValueError, TypeError, FileNotFoundError)
-
-Result = dict[str, Any]  # a line of answers.jsonl or, with an "error", of bad_rows.jsonl
-QuestionId = int | str
-
-
-class Question(NamedTuple):
-    id: QuestionId
-    row: TableRow
-
-    def refused(self, cause: object) -> Result:
-        return {"question_id": self.id, "line": self.row.line, "error": str(cause)}
+LONGEST_SHORT_CELL = 200  # in characters
+# What a result has under names of its own
+READ_ROLES = {*SHAPES, "pages", "answers", "history", "completion", "output", "suffix", "regions", "page_index"}
 
 
-class RowReading:
-    """How a table's rows are read: as the collator reads them, with paths relative to the table."""
+@dataclass(frozen=True)
+class Question:
+    prompt: Conversation | None = None  # None if the row is so bad that its question is unknown
+    right_answers: Sequence[str] = ()
+    needs_all: bool = False  # The right answers are the members of one list, rather than spellings of one answer.
+    error: str | None = None
+    id: QuestionId = 0
+    line: int = 0
+    columns: Mapping[str, object] = field(default_factory=dict)  # the row's other short cells
 
-    def __init__(
-        self,
-        processor: DIVEdocProcessor,
-        folder: Path,
-        column_map: ColumnMap | None = None,
-        system: str | None = None,
-        allowed_hosts: Sequence[str] = (),
-    ) -> None:
-        self.processor, self.column_map = processor, parse_column_map(column_map)
-        self.access = {"image_root": folder, "allowed_hosts": allowed_hosts}
-        self.rows = QuestionReader(system=system, folder=folder)
-
-    def call(self, **options: object) -> Call:
-        return Call.of(self.processor, {**self.access, **options})
-
-    def read(self, row: TableRow, call: Call) -> ParsedRow:
-        if row.error:
-            raise BadValue(row.error)
-        return self.rows.read(Cells(row.cells, self.column_map), call)
-
-    def ids(self, rows: Iterable[TableRow]) -> list[QuestionId]:
-        """The table's own, or where it has none, each row's index."""
-        own = [(row.line, self._own_id(row)) for row in rows]
-        if all(id_ is None for _, id_ in own):
-            return list(range(len(own)))
-        return [f"line {line}" if id_ is None else id_ for line, id_ in own]
-
-    def _own_id(self, row: TableRow) -> QuestionId | None:
-        try:
-            value = Cells(row.cells, self.column_map)["id"]
-        except InputError:
-            return None
-        text = shown(value) if isinstance(value, (list, dict)) else str(value).strip()
-        # The challenge wants numbers, and a CSV file holds only text. 007 is not how a number is written, so it stays.
-        return None if value is None else int(text) if re.fullmatch("0|[1-9][0-9]{0,17}", text) else text
+    @property
+    def text(self) -> str | None:
+        return self.prompt.messages[-1].text if self.prompt else None
 
 
-@dataclass
-class Questions:
-    """What a table asks. Rows are held by their index, since a dataset's pages may not all fit in memory."""
+Asked = tuple[Question, Sequence[PageSource]]
 
-    rows: Sequence[TableRow]
-    ids: list[QuestionId]
-    groups: list[list[int]]  # rows that have the same pages
-    refused: list[Result]
 
-    @classmethod
-    def read(cls, rows: Sequence[TableRow], reading: RowReading) -> Questions:
-        ids, call = reading.ids(rows), reading.call()
-        prompt_format = replace(call.prompt_format, page_length=1)
+class WithoutPages(QuestionReader):
+    """Reads what a row asks although its pages are bad, so that the score can count all that it misses."""
+
+    def column_pages(self, cells: Cells, call: Call) -> list[Any]:
+        return []
+
+
+class TableQuestions:
+    def __init__(self, rows: Sequence[TableRow], reading: RowReading, *, score_blanks: bool = False) -> None:
+        self.rows, self.reading, self.score_blanks = rows, reading, score_blanks
+        self.call = reading.call()
+
+    def __iter__(self) -> Iterator[Asked]:
+        """Each question with the sources of its pages. One row is held at a time, since its cells may hold pages."""
         lines: dict[QuestionId, int] = {}
-        groups: dict[object, list[int]] = {}
-        refused = []
-        for index, question in enumerate(map(Question, ids, rows)):
-            try:
-                if question.id in lines:
-                    raise BadValue(f"has the same id as line {lines[question.id]}; give each question its own")
-                lines[question.id] = question.row.line
-                example = reading.read(question.row, call).example
-                example.text.rows(prompt_format, 1)
-                groups.setdefault(tuple(map(_identity, example.sources)), []).append(index)
-            except ROW_FAULTS as error:
-                refused.append(question.refused(error))
-        return cls(rows, ids, list(groups.values()), refused)
+        for row_id, row in zip(self.reading.ids(self.rows), self.rows, strict=True):
+            asked, columns = self._read(row), self._short_columns(row)
+            for index, (question, sources) in enumerate(asked):
+                id_ = row_id if len(asked) == 1 else f"{row_id}/{index}"
+                error = question.error
+                if id_ in lines:
+                    error = f"has the same id as line {lines[id_]}; give each question its own"
+                lines.setdefault(id_, row.line)
+                yield replace(question, id=id_, line=row.line, columns=columns, error=error), sources
 
-    def open_groups(self, done: Collection[QuestionId]) -> Iterator[list[Question]]:
-        for group in self.groups:
-            if questions := [
-                Question(self.ids[index], self.rows[index]) for index in group if self.ids[index] not in done
-            ]:
-                yield questions
+    def _read(self, row: TableRow) -> list[Asked]:
+        try:
+            parts = self._independent_parts(self._as_meant(row))
+        except ROW_FAULTS as error:
+            return [(Question(error=str(error)), ())]
+        return [asked for part in parts for asked in self._read_part(part)]
+
+    def _read_part(self, row: TableRow) -> list[Asked]:
+        try:
+            parsed = self.reading.read(row, self.call)
+            parsed.example.text.rows(replace(self.call.prompt_format, page_length=1), 1)  # Bad text fails here.
+            return [(question, parsed.example.sources) for question in self._turns(row, parsed)]
+        except ROW_FAULTS as error:
+            questions = [Question()]
+            with suppress(*ROW_FAULTS):
+                reader = WithoutPages(system="drop", text_only=True)
+                questions = self._turns(row, reader.read(self.reading.cells(row), self.call))
+            return [(replace(question, error=str(error)), ()) for question in questions]
+
+    def _turns(self, row: TableRow, parsed: ParsedRow) -> list[Question]:
+        """Each question follows the turns before it. An earlier answer that is not to be learned is only context."""
+        messages = parsed.example.text.without_last_answer().messages
+        earlier = [
+            Question(Conversation(messages[:index]), [messages[index].text])
+            for index in range(1, len(messages), 2)
+            if messages[index].is_learned
+        ]
+        dude_type = row.cells.get("answer_type") if isinstance(row.cells, Mapping) else None
+        dude_type = dude_type.strip() if isinstance(dude_type, str) else ""
+        right_answers = parsed.right_answers
+        if not right_answers and (dude_type == "not-answerable" or self.score_blanks):
+            right_answers = [""]
+        return [*earlier, Question(Conversation(messages), right_answers, needs_all=dude_type.startswith("list/"))]
+
+    def _as_meant(self, row: TableRow) -> TableRow:
+        """Undo VLMEvalKit's spellings: a list of answers as text, and another row's index for that row's page."""
+        cells = self.reading.cells(row)
+        if cells.name("answers") == "answer" and (spellings := _spellings_in(cells["answers"], cells)):
+            row = _with_cell(row, cells, "answers", spellings)
+        page = cells["pages"]
+        if isinstance(page, (str, int)) and str(page).isdecimal() and str(page) in self._places_by_index:
+            holder = self.rows[self._places_by_index[str(page)]]
+            row = _with_cell(row, cells, "pages", Cells(holder.cells, self.reading.column_map)["pages"])
+        return row
+
+    @cached_property
+    def _places_by_index(self) -> dict[str, int]:
+        """The rows that hold a page themselves, and not just its name."""
+        places = {}
+        for place, row in enumerate(self.rows):
+            if isinstance(row.cells, Mapping) and len(str(row.cells.get("image"))) > 64:
+                places[str(row.cells.get("index"))] = place
+        return places
+
+    def _independent_parts(self, row: TableRow) -> list[TableRow]:
+        """The Cauldron's and Donut's rows hold questions that know nothing of each other. Each becomes a row."""
+        cells = self.reading.cells(row)
+        shape = next((role for role in SHAPES if cells[role] is not None), "")
+        parts: list[object] = []
+        if shape == "texts":
+            parts = [[text] for text in listed(cells.structured(shape)) or ()]
+        elif shape == "ground_truth" and isinstance(truth := cells.structured(shape), Mapping):
+            by_question: dict[str, list[object]] = {}
+            for parse in listed(truth.get("gt_parses")) or ():
+                question = parse.get("question") if isinstance(parse, Mapping) else None
+                by_question.setdefault(repr(question), []).append(parse)
+            parts = [{"gt_parses": parses} for parses in by_question.values()]
+        return [_with_cell(row, cells, shape, part) for part in parts] or [row]
+
+    def _short_columns(self, row: TableRow) -> dict[str, object]:
+        if not isinstance(row.cells, Mapping):
+            return {}
+        read: set[str | None] = set()
+        with suppress(InputError):
+            cells = Cells(row.cells, self.reading.column_map)
+            read = {own for usual, own in cells.own_names.items() if role_of_column(usual) in READ_ROLES}
+            read.add(cells.own_names.get(cells.name("id") or ""))
+        others = {name: value for name, value in row.cells.items() if name not in read}
+        return {name: json_value(value) for name, value in others.items() if _is_short(value)}
 
 
-def _identity(source: Any) -> object:
-    """Equal for sources that are sure to hold the same pages."""
-    if isinstance(source, Document) and source.file:
-        return _identity(source.file.content), tuple(source.numbers)
-    source = unwrap(source)
-    return sha256(source) if isinstance(source, bytes) else source if isinstance(source, (str, Path)) else object()
+def json_value(value: object) -> object:
+    """A cell as JSON can hold it. A date becomes its text, and NaN becomes null."""
+    if isinstance(value, Mapping):
+        return {str(key): json_value(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(json_value, value))
+    if isinstance(value, (float, Decimal)):
+        return float(value) if math.isfinite(value) else None
+    return value if value is None or isinstance(value, (str, int)) else str(value)
+
+
+def _is_short(value: object) -> bool:
+    return not isinstance(value, bytes) and len(str(value)) <= LONGEST_SHORT_CELL
+
+
+def _with_cell(row: TableRow, cells: Cells, role: str, value: object) -> TableRow:
+    return replace(row, cells={**row.cells, cells.own_names[str(cells.name(role))]: value})
+
+
+def _spellings_in(answer: object, cells: Cells) -> list[str] | None:
+    """The members of a list of strings that Python wrote into a cell. As JSON, it could also be the answer itself."""
+    members = parse_exported(answer) if isinstance(answer, str) else None
+    if not members or not isinstance(members, list) or not all(isinstance(member, str) for member in members):
+        return None
+    with suppress(json.JSONDecodeError):
+        if json.loads(str(answer)) and str(answer).strip() != repr(members):
+            column = cells.own_names["answer"]
+            raise BadValue(
+                f"has {shown(answer)} under {column}, which could be several right answers or one; "
+                f"pass --column answers={column} for several, or --column response={column} for one"
+            )
+    return members

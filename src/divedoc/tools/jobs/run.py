@@ -1,63 +1,136 @@
-"""An evaluation from end to end. How its groups of questions are spread over workers is left to the caller."""
+"""The engine of `evaluate` and `extract`: ask each prompt of each page, unless the journal has the reply already."""
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, islice
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple, cast
 
 from tqdm import tqdm
 
-from ...generation.page_generator import BATCH_SIZE, PageGenerator
-from ..tables.readers import Table
-from .answers import answer_groups
-from .checkpoints import Checkpoint
-from .journal import Journal
-from .questions import Question, Questions, Result, RowReading
+from ...base.errors import BadValue
+from ...base.files import file_digest, json_bytes, sha256, write_file
+from ...batches.call import Call
+from ...pages.documents import Document, PageSource, open_document
+from ...sources.source_file import File
+from ...tokens.conversation import Conversation
+from .journal import Journal, open_journal
+from .worker import Outcomes, PageFile, PageRef, PageTask, Worker, stamp_of
+
+# How tasks reach workers. The default answers them in this process; examples/ray_shards.py has another.
+Spread = Callable[[Worker, Sequence[PageTask]], Iterable[Outcomes]]
+IN_THIS_PROCESS: Spread = Worker.__call__
 
 
-@dataclass(frozen=True)
-class EvaluationWorker:
-    """All that a worker needs. It pickles, and loads the model at first use."""
+class Prompt(NamedTuple):
+    conversation: Conversation
+    digest: str
 
-    checkpoint: Checkpoint
-    reading: RowReading
-    max_new_tokens: int | None = None
-    batch_size: int = BATCH_SIZE
-    device: str | None = None
-    dtype: str | None = None
-
-    @cached_property
-    def generator(self) -> PageGenerator:
-        model = self.checkpoint.load(self.device, self.dtype)
-        return PageGenerator(
-            self.checkpoint.processor, model, max_new_tokens=self.max_new_tokens, batch_size=self.batch_size
-        )
-
-    def __call__(self, groups: Iterable[Sequence[Question]]) -> Iterator[Result]:
-        return answer_groups(groups, self.reading, self.generator)
+    @classmethod
+    def of(cls, conversation: Conversation) -> Prompt:
+        texts = [message.text for message in conversation.messages]
+        return cls(conversation, sha256(json_bytes(texts, one_line=True)))
 
 
-Spread = Callable[[EvaluationWorker, Iterator[list[Question]]], Iterable[Result]]
+class PageAnswer(NamedTuple):
+    """A reply from a page, or from a part of a long one."""
+
+    file: str
+    page_index: int  # its number in the file, or where there are several files, its place among their pages
+    text: str
+    confidence: float
+    is_complete: bool | None  # None where it is not known
 
 
-def evaluate_table(
-    table: Table, worker: EvaluationWorker, out: Path, spread: Spread = EvaluationWorker.__call__
-) -> list[str]:
-    """Answer what `out` does not hold yet, and return the report."""
-    reading = worker.reading
-    run = {
-        "model": worker.checkpoint.digest(),
-        "table": table.digest,
-        "max_new_tokens": worker.max_new_tokens,
-        "reading of the table": [reading.column_map, reading.rows.system],
-    }
-    journal, questions = Journal(out, run), Questions.read(table.rows, reading)
-    total, done = sum(map(len, questions.groups)), set(journal.answers)
-    groups = questions.open_groups(done)
-    first = list(islice(groups, 1))  # With nothing left to do, the model is not even loaded.
-    results = spread(worker, chain(first, groups)) if first else ()
-    journal.record(tqdm(results, "answering", total, unit=" questions", initial=len(done)))
-    return journal.finish(questions)
+def most_confident(answers: Sequence[PageAnswer]) -> PageAnswer:
+    """A tie goes to the earlier page, as in `processor.answer`."""
+    return max(answers, key=lambda answer: answer.confidence)
+
+
+def page_indices(pages: Sequence[PageRef]) -> Sequence[int]:
+    is_one_file = len({page.file for page in pages}) == 1
+    return [page.number for page in pages] if is_one_file else range(len(pages))
+
+
+class Run:
+    """First `add` every document, then `start`, and then read `answers`, which waits for the model where it must."""
+
+    def __init__(self, worker: Worker, call: Call, journal: Journal, copies: Path, cleanup: ExitStack) -> None:
+        self._worker, self._call, self._journal, self._copies, self._cleanup = worker, call, journal, copies, cleanup
+        self._settings = sha256(json_bytes(worker.settings))
+        self._files: dict[Path, PageFile] = {}
+        self._tasks: dict[tuple[str, int], PageTask] = {}  # A page is encoded once, whichever rows ask about it.
+        self._errors: dict[str, str] = {}  # They are not saved, so the next run tries again.
+        self._outcomes: Iterator[Outcomes] = iter(())
+
+    def add(self, sources: Sequence[PageSource], prompts: Sequence[Prompt]) -> tuple[list[PageRef], bool]:
+        """The sources' pages, and whether the journal has all their replies. No page is decoded."""
+        call, password = self._call, self._worker.password
+        documents = [open_document(source, call.settings, call.access, password=password) for source in sources]
+        files = list(map(self._identify, documents))
+        pages, is_saved = [], True
+        for document, file in zip(documents, files, strict=True):
+            for number in document.numbers:
+                pages.append(PageRef(file, number))
+                keyed = {self._key(pages[-1], prompt): prompt.conversation for prompt in prompts}
+                if missing := {key: text for key, text in keyed.items() if key not in self._journal}:
+                    is_saved = False
+                    self._keep_content(document, file)
+                    self._tasks.setdefault((file.digest, number), PageTask(pages[-1], {})).prompts.update(missing)
+        if not pages:
+            raise BadValue("has no page; name one")
+        return pages, is_saved
+
+    def start(self, spread: Spread) -> None:
+        tasks = list(self._tasks.values())
+        if tasks:  # With nothing left to ask, the model is not even loaded.
+            self._outcomes = iter(spread(self._worker, tasks))
+            total = sum(len(task.prompts) for task in tasks)
+            self._progress = self._cleanup.enter_context(tqdm(desc="answering", total=total, unit=" answers"))
+
+    def answers(self, pages: Sequence[PageRef], prompt: Prompt) -> list[PageAnswer] | str:
+        """Those of all the pages in order, or else the first error."""
+        answers = []
+        for page, index in zip(pages, page_indices(pages), strict=True):
+            key = self._key(page, prompt)
+            while key not in self._journal and key not in self._errors:
+                self._save(next(self._outcomes))
+            if key in self._errors:
+                return self._errors[key]
+            answers += [PageAnswer(page.file.name, index, **reply) for reply in self._journal[key]]
+        return answers
+
+    def _save(self, outcomes: Outcomes) -> None:
+        self._journal.add({key: replies for key, replies in outcomes.items() if not isinstance(replies, str)})
+        self._errors |= {key: error for key, error in outcomes.items() if isinstance(error, str)}
+        self._progress.update(len(outcomes))
+
+    def _key(self, page: PageRef, prompt: Prompt) -> str:
+        return sha256(f"{self._settings} {page.file.digest} {page.number} {prompt.digest}".encode())[:32]
+
+    def _identify(self, document: Document) -> PageFile:
+        content = cast(File, document.file).content
+        if isinstance(content, bytes):
+            digest = sha256(content)
+            return PageFile(document.name, self._copies / digest, digest, None)
+        if content not in self._files:
+            stamp = stamp_of(content)
+            self._files[content] = PageFile(document.name, content, file_digest(content), stamp)
+        return self._files[content]
+
+    def _keep_content(self, document: Document, file: PageFile) -> None:
+        """Pages from a table's cells or from URLs wait on disk, since they may not all fit in memory."""
+        content = cast(File, document.file).content
+        if isinstance(content, bytes) and not file.path.exists():
+            write_file(file.path, content)
+
+
+@contextmanager
+def open_run(worker: Worker, call: Call, journal_path: Path) -> Iterator[Run]:
+    """`call` says what the documents may name. No other run can use the journal until this one is closed."""
+    copies = journal_path.absolute().with_name(f".{journal_path.name}.pages")
+    with open_journal(journal_path) as journal, ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, copies, ignore_errors=True)
+        yield Run(worker, call, journal, copies, cleanup)

@@ -40,7 +40,7 @@ def similarity(prediction: str, answers: Iterable[str] | str) -> float:
     for text in (prediction, *answers):
         if not isinstance(text, str):
             raise BadType(f"has {shown(text)} where text should be; pass each prediction and answer as a string")
-    best = max(_closeness(_normalised(prediction), _normalised(answer)) for answer in answers)
+    best = max(_closeness(prediction, answer) for answer in answers)
     return best if best >= THRESHOLD else 0.0
 
 
@@ -49,8 +49,9 @@ def _normalised(text: str) -> str:
 
 
 def _closeness(a: str, b: str) -> float:
-    length = max(len(a.upper()), len(b.upper()), 1)  # The challenge's script measures in capitals, where ß is two.
-    return 1 - Levenshtein.distance(a, b) / length
+    """The challenge's script measures the distance on normalised text, and the length on the raw text in capitals."""
+    length = max(len(a.upper()), len(b.upper()), 1)
+    return 1 - Levenshtein.distance(_normalised(a), _normalised(b)) / length
 
 
 def field_f1(predictions: Iterable[object], truths: Iterable[object]) -> float:

@@ -1,0 +1,239 @@
+"""The `evaluate` command: a table of questions becomes a folder of answers and scores."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ...base.errors import counted
+from ...base.files import json_bytes, write_files
+from ...datasets.columns import parse_exported
+from ..tables.readers import Table
+from .journal import json_lines
+from .old_folders import OLD_FOLDER, is_old_folder, move_old_files, read_old_answers
+from .questions import Question, TableQuestions, json_value
+from .rows import QuestionId, RowReading
+from .run import IN_THIS_PROCESS, PageAnswer, Prompt, Run, Spread, most_confident, open_run, page_indices
+from .summary import Score, by_confidence, score, totals
+from .worker import ROW_FAULTS, PageRef, Worker
+
+JOURNAL = "journal.jsonl"
+OUTPUTS = ANSWERS, BAD_ROWS, SUBMISSION, SUMMARY = "answers.jsonl", "bad_rows.jsonl", "submission.json", "summary.json"
+OWN_KEYS = {"question_id", "question", "prediction", "confidence", "page_index", "is_complete", "file", "answers"}
+OWN_KEYS |= {"anls"}
+SHOWN_ERRORS = 3
+
+
+@dataclass
+class Entry:
+    """A question, and what becomes of it."""
+
+    question: Question
+    pages: Sequence[PageRef] = ()
+    is_reused: bool = False
+    answer: PageAnswer | None = None
+    score: Score | None = None
+
+
+@dataclass
+class Evaluation:
+    table: Table
+    reading: RowReading
+    worker: Worker
+    out: Path
+    group_by: str | None = None
+    score_blanks: bool = False
+    reuse_old_answers: bool = False
+    entries: list[Entry] = field(default_factory=list, init=False)
+
+    def run(self, spread: Spread = IN_THIS_PROCESS) -> list[str]:
+        """Ask what the folder's journal does not hold yet, write the folder, and return the report."""
+        groups = self._groups()
+        self._check_folder()
+        with open_run(self.worker, self.reading.call(), self.out / JOURNAL) as run:
+            self.entries = list(self._plan(run, self._old_answers()))
+            run.start(spread)
+            # An earlier run's files would pass for this one's, should it be stopped.
+            write_files(self.out, {ANSWERS: b""}, remove=OUTPUTS)
+            with (self.out / ANSWERS).open("ab") as stream:
+                for entry in self.entries:
+                    if result := self._finish(entry, run):
+                        stream.write(json_lines([result]))
+                        stream.flush()
+            summary, bad_rows = self._summary(groups), self._bad_rows()
+            files = {BAD_ROWS: json_lines(bad_rows), SUBMISSION: json_lines([self._submission()])}
+            write_files(self.out, files | {SUMMARY: json_bytes(summary)})
+        if not summary["answered"]:
+            raise ValueError(f"no row could be answered; line {bad_rows[0]['line']}: {bad_rows[0]['error']}")
+        return self._report(summary, bad_rows)
+
+    def _groups(self) -> dict[int, list[str]]:
+        """The groups that the row on each line is in. A cell with a list puts it in several."""
+        if self.group_by is None:
+            return {}
+        groups = {}
+        columns: dict[str, None] = {}
+        for row in self.table.rows:
+            cells = row.cells if isinstance(row.cells, Mapping) else {}
+            columns |= dict.fromkeys(cells)
+            value = json_value(parse_exported(cells.get(self.group_by)))
+            names = (value or [None]) if isinstance(value, list) else [value]
+            groups[row.line] = ["" if name is None else str(name) for name in names]
+        if self.group_by not in columns:
+            raise ValueError(f"the table has no column {self.group_by!r}; pass one of {list(columns)} to --group-by")
+        return groups
+
+    def _check_folder(self) -> None:
+        if (self.out / JOURNAL).exists() or is_old_folder(self.out):
+            return
+        for name in OUTPUTS:
+            if (self.out / name).exists():
+                raise ValueError(
+                    f"{self.out} holds {name} from something else, which would be lost; choose another folder"
+                )
+
+    def _old_answers(self) -> dict[QuestionId, dict[str, Any]]:
+        if is_old_folder(self.out):
+            move_old_files(self.out, OUTPUTS)
+            print(
+                f"the files of version 2.0.0 are kept in {self.out / OLD_FOLDER}. Their answers do not record their "
+                "pages or number type, so they count only with --reuse-old-answers",
+                file=sys.stderr,
+            )
+        if not self.reuse_old_answers:
+            return {}
+        run = {
+            "model": self.worker.settings["model"],
+            "table": self.table.digest,
+            "reading of the table": [self.reading.column_map, self.reading.reader.system],
+        }
+        return read_old_answers(self.out / OLD_FOLDER / ANSWERS, run)
+
+    def _plan(self, run: Run, old_answers: Mapping[QuestionId, Mapping[str, Any]]) -> Iterator[Entry]:
+        for question, sources in TableQuestions(self.table.rows, self.reading, score_blanks=self.score_blanks):
+            if question.error or question.prompt is None:
+                yield Entry(question)
+                continue
+            old = old_answers.get(question.id, {})
+            is_old = old.get("question") == question.text
+            try:
+                pages, is_saved = run.add(sources, [] if is_old else [Prompt.of(question.prompt)])
+            except ROW_FAULTS as error:
+                yield Entry(replace(question, error=str(error)))
+            else:
+                yield Entry(question, pages, is_saved, _old_answer(old, pages) if is_old else None)
+
+    def _finish(self, entry: Entry, run: Run) -> dict[str, object] | None:
+        """Wait for the entry's answer and score it. Gives its line of answers.jsonl, unless it is a bad row."""
+        question = entry.question
+        if question.prompt and entry.pages and not entry.answer:
+            answers = run.answers(entry.pages, Prompt.of(question.prompt))
+            if isinstance(answers, str):
+                entry.question = replace(question, error=answers)
+            else:
+                entry.answer = most_confident(answers)
+        entry.score = score(question, entry.answer)
+        if entry.answer is None:
+            return None
+        result: dict[str, object] = {
+            "question_id": question.id,
+            "question": question.text,
+            "prediction": entry.answer.text,
+            "confidence": entry.answer.confidence,
+            "page_index": entry.answer.page_index,
+            "is_complete": entry.answer.is_complete,
+            "file": self._as_in_table(entry.answer.file),
+            "answers": question.right_answers,
+        }
+        if entry.score:
+            result["anls"] = entry.score.anls
+        for name, value in question.columns.items():
+            while name in OWN_KEYS or name in result:
+                name = f"row_{name}"
+            result[name] = value
+        return result
+
+    def _as_in_table(self, file: str) -> str:
+        folder = self.reading.reader.folder
+        return Path(file).relative_to(folder).as_posix() if Path(file).is_relative_to(folder) else file
+
+    def _bad_rows(self) -> list[dict[str, Any]]:
+        questions = [entry.question for entry in self.entries if entry.answer is None]
+        return [{"question_id": each.id, "line": each.line, "error": each.error} for each in questions]
+
+    def _submission(self) -> list[dict[str, object]]:
+        """MP-DocVQA also wants each answer's page. DocVQA, whose questions have one page each, does not."""
+        names_pages = any(len(entry.pages) > 1 or "page_ids" in entry.question.columns for entry in self.entries)
+        submission: dict[QuestionId, dict[str, object]] = {}
+        for entry in self.entries:
+            line: dict[str, object] = {"questionId": entry.question.id}
+            line["answer"] = entry.answer.text if entry.answer else ""
+            if names_pages:
+                line["answer_page"] = entry.answer.page_index if entry.answer else None
+            submission.setdefault(entry.question.id, line)
+        return list(submission.values())
+
+    def _summary(self, groups: Mapping[int, Sequence[str]]) -> dict[str, Any]:
+        scores = [entry.score for entry in self.entries if entry.score]
+        summary = _counts_and_scores(self.entries) | {"by_confidence": by_confidence(scores)}
+        summary["settings"] = self.worker.settings | {"reuse_old_answers": self.reuse_old_answers}
+        if self.group_by is not None:
+            members: dict[str, list[Entry]] = {}
+            for entry in self.entries:
+                for name in set(groups[entry.question.line]):
+                    members.setdefault(name, []).append(entry)
+            summary["group_by"] = self.group_by
+            summary["groups"] = {name: _counts_and_scores(members[name]) for name in sorted(members)}
+        return summary
+
+    def _report(self, summary: Mapping[str, Any], bad_rows: Sequence[Mapping[str, Any]]) -> list[str]:
+        reused = sum(entry.is_reused for entry in self.entries)
+        report = [
+            f"answered {counted(summary['answered'], 'question')}: {self.out / ANSWERS}",
+            f"reused {counted(reused, 'saved answer')}",
+        ]
+        if summary["cut_answers"]:
+            report.append(f"{counted(summary['cut_answers'], 'answer')} cut at the limit; raise --max-new-tokens")
+        if bad_rows:
+            report.append(f"{counted(len(bad_rows), 'bad row')}, counted as wrong: {self.out / BAD_ROWS}")
+            report += [f"  line {row['line']}: {row['error']}" for row in bad_rows[:SHOWN_ERRORS]]
+        if not summary["scored"]:
+            return [*report, "no score, since the table has no answers; --column answers=NAME names their column"]
+        if unscored := summary["questions"] - summary["scored"]:
+            report.append(
+                f"{counted(unscored, 'question')} without a right answer, left out of the score; "
+                "with --score-blanks, the right answer is to say nothing"
+            )
+        report += [
+            f"  {self.group_by} {name!r}: {_score_line(group)}" for name, group in summary.get("groups", {}).items()
+        ]
+        return [*report, _score_line(summary)]
+
+
+def _old_answer(old: Mapping[str, Any], pages: Sequence[PageRef]) -> PageAnswer:
+    files = dict(zip(page_indices(pages), (page.file.name for page in pages), strict=True))
+    return PageAnswer(files.get(old["page_index"], ""), old["page_index"], old["prediction"], old["confidence"], None)
+
+
+def _counts_and_scores(entries: Sequence[Entry]) -> dict[str, Any]:
+    answers = [entry.answer for entry in entries if entry.answer]
+    scores = [entry.score for entry in entries if entry.score]
+    # A test split has no right answers, and its unreadable rows alone must not make a score of 0.
+    has_right_answers = any(entry.question.right_answers for entry in entries)
+    return {
+        "questions": len(entries),
+        "answered": len(answers),
+        "bad_rows": len(entries) - len(answers),
+        "cut_answers": sum(answer.is_complete is False for answer in answers),
+        **totals(scores if has_right_answers else []),
+    }
+
+
+def _score_line(scores: Mapping[str, Any]) -> str:
+    if not scores["scored"]:
+        return "no score"
+    count = counted(scores["scored"], "question")
+    return f"ANLS {scores['anls']:.4f} over {count}, exact match {scores['exact_match']:.4f}"
