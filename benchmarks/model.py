@@ -58,6 +58,6 @@ def model(bench: Bench) -> str:
     size = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
     return (
         f"{table(['Work', 'Seconds', 'Peak of the process, GB'], rows)}\n\n"
-        f"The weights take {size / 1e9:.2f} GB on disk. The default answers {rows[4][1] / rows[2][1]:.1f} times as fast "
-        "as float32 (target: 2x, on a CPU with bfloat16 instructions)."
+        f"The weights take {size / 1e9:.2f} GB on disk. The default answers {rows[4][1] / rows[2][1]:.1f} times "
+        "as fast as float32 (target: 2x, on a CPU with bfloat16 instructions)."
     )
