@@ -150,3 +150,19 @@ def test_the_next_page_is_decoded_while_the_model_works(p, model, monkeypatch):
     with model.multi_modal_projector.register_forward_hook(look_ahead):
         p.answer(model, PAGES, "Who?", max_new_tokens=1)
     assert ahead == [True] * 3
+
+
+def test_neither_dropout_nor_random_padding_changes_an_answer(p, model):
+    expected = p.answer(model, PAGES, "Who?", max_new_tokens=3)
+    training = lively_stub(p).train()
+    for module in training.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.9
+    assert tiny(random_padding=True).answer(training, PAGES, "Who?", max_new_tokens=3) == expected
+
+
+def test_nan_logits_are_refused(p):
+    model = lively_stub(p)
+    model.multi_modal_projector.linear.bias.data.fill_(torch.nan)
+    with pytest.raises(ValueError, match=r"logits are NaN in torch\.float32"):
+        p.answer(model, PAGES[0], "Who?", max_new_tokens=1)

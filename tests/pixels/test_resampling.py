@@ -114,6 +114,11 @@ def test_blocks_are_averaged_as_in_training_on_every_pillow(either_path):
     assert digest.hexdigest()[:16] == "681b044fec306eea"
 
 
+def test_a_reduced_page_s_fractional_extent_is_rounded_as_pillow_rounds_it(either_path):
+    image = Image.fromarray(noise(331, 2203))  # It is enlarged to 700 x 4658, and then reduced by 3.
+    np.testing.assert_array_equal(pixels(tiny(size=700), image, dtype="uint8")[0], obvious(image, 700, 700, 2))
+
+
 @pytest.mark.parametrize("resample", range(6))
 def test_every_filter(p, resample, either_path):
     image = Image.fromarray(noise(131, 217))
