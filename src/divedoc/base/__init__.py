@@ -1,1 +1,1 @@
-"""What every other folder builds on: errors, limits, settings, options, threads, buffers, files and tensors."""
+"""What every other folder builds on: errors, limits, settings, options, threads, files and tensors."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 import torch
 
-from ..base.buffers import Buffers
 from ..base.errors import shown
 from ..base.settings import Settings
 from ..base.tensors import DType
@@ -19,9 +20,11 @@ DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.
 INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 UNCHANGED = (0.0,) * 3, (1.0,) * 3  # a mean and a deviation
 CPU = torch.device("cpu")
-SMALLEST_KEPT = 2**20
+CACHE_LINE = 64
+# Fresh memory takes about as long to get as a page takes to resize. So the block that was released last is kept.
+KEPT_SIZES = range(2**20, 512 * 2**20 + 1)
 
-_outputs = Buffers()
+_spare: deque[np.ndarray] = deque(maxlen=1)
 
 
 def parse_dtype(dtype: DType) -> torch.dtype:
@@ -51,9 +54,21 @@ def allocate(
     shape: Sequence[int], dtype: torch.dtype, device: torch.device = CPU, *, pinned: bool = False
 ) -> torch.Tensor:
     size = math.prod(shape) * dtype.itemsize
-    if pinned or device != CPU or size < SMALLEST_KEPT:
+    if pinned or device != CPU or size < KEPT_SIZES.start:
         return torch.empty(shape, dtype=dtype, device=device, pin_memory=pinned)
-    return torch.from_numpy(_outputs.take(size)).view(dtype).view(*shape)
+    try:
+        block = _spare.pop()
+    except IndexError:
+        block = None
+    if block is None or len(block) != size + CACHE_LINE:
+        del block
+        block = np.empty(size + CACHE_LINE, np.uint8)  # NumPy asks for huge pages, and torch does not.
+    start = -block.ctypes.data % CACHE_LINE
+    # With a memoryview in between, every view and tensor keeps `memory` alive, rather than the block itself.
+    memory = np.frombuffer(block.data[start : start + size], np.uint8)
+    if size in KEPT_SIZES:
+        weakref.finalize(memory, _spare.append, block).atexit = False
+    return torch.from_numpy(memory).view(dtype).view(*shape)
 
 
 def stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
