@@ -68,6 +68,7 @@ BAD = {
     "max_new_tokens is not valid": http.ask(PNG, "Who?", max_new_tokens=0),
     "over the server's limit of 6": http.ask(PNG, "Who?", max_new_tokens=7),
     "leaves no room for an answer": http.ask(PNG, "Who? " * 2000),
+    "100,001 characters": http.ask(PNG, "?" * 100_001),
     "the URL has parameters": http.ask(PNG, "Who?")._replace(path="/ask?pages=1"),
     "multipart": http.ask(PNG, "Who?")._replace(body=b"no form"),
 }

@@ -58,7 +58,10 @@ def test_a_completion_is_that_of_answer_whole_or_streamed(p, client, expected, p
 
 
 def test_a_file_may_be_bare_base64(client, expected):
-    parts = [{"type": "file", "file": {"file_data": base64.b64encode(PDF).decode()}}, {"type": "text", "text": "Who?"}]
+    parts = [
+        {"type": "file", "file": {"file_data": base64.encodebytes(PDF).decode()}},
+        {"type": "text", "text": "Who?"},
+    ]
     completion = complete(client, messages=[{"role": "user", "content": parts}])
     assert completion.choices[0].message.content == expected(PDF, "Who?").text
 
@@ -189,6 +192,9 @@ BAD = {
     "detail is not valid": with_part({"type": "image_url", "image_url": {"url": "data:,", "detail": "low"}}),
     "file_id is not supported": with_part({"type": "file", "file": {"file_id": "file-1", "file_data": ""}}),
     "file_data is not base64": with_part({"type": "file", "file": {"file_data": "scan.pdf"}}),
+    "url is not base64": http.chat("Who?", "data:image/png,%89PNG"),
+    "over 8,000 characters": http.chat("Who?", "http://127.0.0.1:0/" + "a" * 8000),
+    "100,001 characters": http.chat("?" * 100_001, PNG),
     "scan.pdf ": http.chat("Who?", PDF[:200]),
     "the data URL ": http.chat("Who?", CUT_PNG, stream=True),
     "different values": http.chat("Who?", PNG, max_tokens=1, max_completion_tokens=2),

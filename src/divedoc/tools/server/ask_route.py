@@ -10,7 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
@@ -24,7 +24,7 @@ from ..cli.arguments import parse_pages
 from ..cli.preview import with_regions
 from .errors import Refusal
 from .events import EventStream, Report
-from .service import Job, Service
+from .service import Job, Service, check_prompt_length, upload
 
 PREVIEW_PIXELS = 4_000_000
 
@@ -34,7 +34,7 @@ class AskForm(BaseModel):
 
     file: UploadFile
     question: str
-    pages: str | None = None
+    pages: str | None = Field(None, max_length=1000)
     password: str | None = None
     max_new_tokens: PositiveInt | None = None
     preview: bool = False
@@ -73,8 +73,9 @@ async def ask(service: Service, request: Request) -> Response:
 
 def _prepare(service: Service, form: AskForm) -> Job:
     generator = service.generator(form.max_new_tokens)
-    upload = {"bytes": form.file.file.read(), "path": form.file.filename}  # The path only names it in errors.
-    documents = (_pick_pages(service, document, form.pages) for document in service.open([upload], form.password))
+    check_prompt_length(len(form.question))
+    source = upload(form.file.file.read(), form.file.filename)
+    documents = (_pick_pages(service, document, form.pages) for document in service.open([source], form.password))
     return service.job(generator, MarkedText(form.question), documents)
 
 

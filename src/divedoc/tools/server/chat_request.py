@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from ...base.errors import naming
 from ...batches.messages import parse_messages
@@ -15,12 +15,22 @@ from ...pages.documents import PageSource
 from ...sources.source_file import is_url
 from ...tokens.conversation import USER, Conversation
 from .errors import Refusal
+from .service import check_prompt_length, upload
 
 MAX_JSON_VALUES = 50_000  # Parsed, a body of nothing but brackets would take many times its size.
+LONGEST_URL = 8000
 LEAST_TEMPERATURE = 1e-4  # A lower one is taken as 0, since dividing the logits by it could overflow.
 
 Stop = Annotated[str, Field(min_length=1, max_length=200)]
 Nothing = Annotated[list[Any], Field(max_length=0)]
+
+
+def _from_base64(given: object) -> bytes:
+    """With or without the head of a data URL."""
+    if isinstance(given, str):
+        with suppress(ValueError):
+            return base64.b64decode(given[given.find(",") + 1 :].replace("\n", "").replace("\r", ""), validate=True)
+    raise ValueError("is not base64; send the file's content, as in 'data:application/pdf;base64,...'")
 
 
 class Strict(BaseModel):
@@ -42,14 +52,18 @@ class TextPart(Strict):
 
 
 class ImageUrl(Strict):
-    url: str
+    url: bytes | str  # a data URL's content, or an address
     detail: Literal["auto", "high", "original"] = "auto"  # The model reads every page at its full resolution.
 
-    @field_validator("url")
+    @field_validator("url", mode="before")
     @classmethod
-    def _check_url(cls, url: str) -> str:
-        if not is_url(url):
+    def _read_url(cls, url: object) -> bytes | str:
+        if not isinstance(url, str) or not is_url(url):
             raise ValueError("is not a data:, http: or https: URL; the server reads no files, so send the content")
+        if url[:5].lower() == "data:":  # Only base64 is taken: undoing percent signs takes 70 times their memory.
+            return _from_base64(url)
+        if len(url) > LONGEST_URL:
+            raise ValueError(f"has over {LONGEST_URL:,} characters; send the content as a data: URL")
         return url
 
 
@@ -58,21 +72,13 @@ class ImagePart(Strict):
     image_url: ImageUrl
 
     def for_processor(self) -> dict[str, object]:
-        return {"type": "image", "image": self.image_url.url}
+        url = self.image_url.url
+        return {"type": "image", "image": url if isinstance(url, str) else upload(url, "the data URL")}
 
 
 class FileContent(Strict):
-    file_data: bytes
+    file_data: Annotated[bytes, BeforeValidator(_from_base64)]
     filename: str | None = None
-
-    @field_validator("file_data", mode="before")
-    @classmethod
-    def _decode(cls, given: object) -> bytes:
-        """Clients send base64, with or without the head of a data URL."""
-        if isinstance(given, str):
-            with suppress(ValueError):
-                return base64.b64decode(given.rpartition(",")[2].replace("\n", ""), validate=True)
-        raise ValueError("is not base64; send the file's content, as in 'data:application/pdf;base64,...'")
 
 
 class FilePart(Strict):
@@ -80,8 +86,7 @@ class FilePart(Strict):
     file: FileContent
 
     def for_processor(self) -> dict[str, object]:
-        upload = {"bytes": self.file.file_data, "path": self.file.filename}  # The path only names it in errors.
-        return {"type": "image", "image": upload}
+        return {"type": "image", "image": upload(self.file.file_data, self.file.filename)}
 
 
 class ChatMessage(Strict):
@@ -167,6 +172,7 @@ class ChatRequest(Strict):
                     for message in self.messages
                 ]
             )
+        check_prompt_length(sum(len(message.text) for message in messages))
         if messages[-1].role != USER:
             raise Refusal(400, "the conversation ends with an answer; end it with a question", param="messages")
         if not sources:

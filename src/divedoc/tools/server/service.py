@@ -20,6 +20,19 @@ from .gate import too_large
 from .model_queue import ModelQueue
 from .settings import ServerSettings
 
+MAX_PROMPT_CHARACTERS = 100_000  # far more than the model's context holds, and still quick to tokenise
+
+
+def upload(content: bytes, name: str | None) -> PageSource:
+    """The name appears in errors, and is never opened."""
+    return {"bytes": content, "path": name}
+
+
+def check_prompt_length(characters: int) -> None:
+    if characters > MAX_PROMPT_CHARACTERS:
+        message = f"the prompt has {characters:,} characters, over the limit of {MAX_PROMPT_CHARACTERS:,}; shorten it"
+        raise Refusal(400, message, "too_many_tokens")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -60,8 +73,8 @@ class Service:
 
     def generator(self, max_new_tokens: int | None, **options: Any) -> PageGenerator:
         if max_new_tokens is not None and max_new_tokens > self.max_new_tokens:
-            message = f"the request allows {max_new_tokens:,} new tokens, over the server's limit of "
-            raise Refusal(400, f"{message}{self.max_new_tokens:,}; ask for fewer", "too_many_tokens")
+            message = f"the request's new tokens are over the server's limit of {self.max_new_tokens:,}; ask for fewer"
+            raise Refusal(400, message, "too_many_tokens")
         max_new_tokens = max_new_tokens or self.max_new_tokens
         # One page fills a device, so a larger batch would only take more memory.
         return PageGenerator(self.processor, self.model, max_new_tokens=max_new_tokens, batch_size=1, **options)
