@@ -1,7 +1,8 @@
 """Work through a table of questions with Ray Data, on this machine or on a cluster.
 
 By default OUT/shards gets the encoded rows as compact Parquet files, and OUT/bad_rows.jsonl every other row with its
-cause. With --model, the rows are answered instead, and OUT is as `divedoc evaluate` writes it.
+cause. With --model, the rows are answered instead, and OUT is as `divedoc evaluate` writes it. With --extract too,
+ROWS is a folder or a pattern of documents, and OUT is the table that `divedoc extract` writes.
 """
 
 import json
@@ -18,6 +19,8 @@ from transformers import AutoProcessor
 
 from divedoc.tools.jobs.checkpoints import Checkpoint
 from divedoc.tools.jobs.evaluation import Evaluation
+from divedoc.tools.jobs.extraction import Extraction, parse_fields
+from divedoc.tools.jobs.inbox import find_documents
 from divedoc.tools.jobs.journal import json_lines
 from divedoc.tools.jobs.rows import RowReading
 from divedoc.tools.jobs.worker import Outcomes, PageTask, Worker
@@ -120,29 +123,37 @@ def write_shards(table: Table, collate: Any, out: Path, workers: int) -> list[st
 
 
 def main(
-    rows: Annotated[str, typer.Argument(help="Any table that `divedoc evaluate` reads.")],
-    out: Annotated[Path, typer.Argument(help="A folder; on a cluster, one that all nodes share.")],
+    rows: Annotated[str, typer.Argument(help="Any table that `divedoc evaluate` reads, or documents to --extract.")],
+    out: Annotated[Path, typer.Argument(help="A folder or a table, where all of a cluster's nodes find it.")],
     repo: Annotated[str | None, typer.Option(help="The processor's release or folder. Default: the checkout.")] = None,
     model: Annotated[str | None, typer.Option(help="Answer the rows with this model and its processor.")] = None,
     image_root: Annotated[Path | None, typer.Option(help="Where the pages are. Default: beside the table.")] = None,
     train: Annotated[bool, typer.Option(help="Encode the answers too, as labels.")] = False,
+    extract: Annotated[bool, typer.Option(help="Extract fields from documents, with --model.")] = False,
+    field: Annotated[list[str] | None, typer.Option(metavar="NAME=QUESTION", help="With --extract.")] = None,
     max_new_tokens: int | None = None,
     workers: int = 2,
     gpus: Annotated[float, typer.Option(help="For each worker, with --model.")] = 0,
 ) -> None:
     if model and (repo or train):
         raise typer.BadParameter("--repo and --train are for shards, and --model is for answers; pick one")
+    if (extract and (image_root or not model)) or (field and not extract):
+        raise typer.BadParameter("--field needs --extract, which needs --model and takes no --image-root")
+    on_ray = partial(spread, workers=workers, gpus=gpus)
     try:
-        table, out = read_table(rows), out.resolve()
-        root = (image_root or table.folder).resolve()
-        if model:
+        if model and extract:
             worker = make_worker(model, max_new_tokens, gpus)
-            evaluation = Evaluation(table, RowReading(worker.checkpoint.processor, root), worker, out)
-            report = evaluation.run(partial(spread, workers=workers, gpus=gpus))
-        else:  # These workers need no divedoc: remote code travels in its pickle.
-            processor = AutoProcessor.from_pretrained(repo or Path(__file__).parents[1], trust_remote_code=True)
-            collate = processor.collator(root, mode="train" if train else "predict", dtype="uint8")
-            report = write_shards(table, collate, out, workers)
+            report = Extraction(find_documents([rows]), parse_fields(field or ()), worker, out).run(on_ray)
+        else:
+            table, out = read_table(rows), out.resolve()
+            root = (image_root or table.folder).resolve()
+            if model:
+                worker = make_worker(model, max_new_tokens, gpus)
+                report = Evaluation(table, RowReading(worker.checkpoint.processor, root), worker, out).run(on_ray)
+            else:  # These workers need no divedoc: remote code travels in its pickle.
+                processor = AutoProcessor.from_pretrained(repo or Path(__file__).parents[1], trust_remote_code=True)
+                collate = processor.collator(root, mode="train" if train else "predict", dtype="uint8")
+                report = write_shards(table, collate, out, workers)
     except (OSError, ValueError) as error:
         raise typer.BadParameter(str(error)) from None
     print(*report, sep="\n")

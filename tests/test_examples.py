@@ -42,13 +42,30 @@ def test_ray_answers_as_evaluate_does(toy, tmp_path):
     options = "--model", toy, "--max-new-tokens", 4
     run_ray(tmp_path, tmp_path / "rows.csv", tmp_path / "ray", *options)
     assert command("evaluate", tmp_path / "rows.csv", "-o", tmp_path / "alone", *options) == 0
-    for name in "bad_rows.jsonl", "submission.json":
+    for name in "bad_rows.jsonl", "submission.json", "summary.json":
         assert (tmp_path / "ray" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes() != b""
     expected = [
         row | {"confidence": pytest.approx(row["confidence"], rel=1e-4)}
         for row in lines_of(tmp_path / "alone/answers.jsonl")
     ]
     assert lines_of(tmp_path / "ray/answers.jsonl") == expected and len(expected) == 18
+
+
+@pytest.mark.slow
+def test_ray_extracts_as_extract_does(toy, tmp_path):
+    pytest.importorskip("ray")
+    (inbox := tmp_path / "inbox").mkdir()
+    for n in range(9):
+        draw_page(4 * n).save(inbox / f"{n}.pdf", save_all=True, append_images=[draw_page(n).rotate(180)])
+    (inbox / "empty.png").touch()
+    options = "--model", toy, "--max-new-tokens", 4, "--field", "total=Total?"
+    run_ray(tmp_path, inbox, tmp_path / "ray.jsonl", "--extract", *options)
+    assert command("extract", inbox, "-o", tmp_path / "alone.jsonl", *options) == 0
+    expected = [
+        row | {"total_confidence": pytest.approx(row["total_confidence"], rel=1e-4)}
+        for row in lines_of(tmp_path / "alone.jsonl")
+    ]
+    assert lines_of(tmp_path / "ray.jsonl") == expected and len(expected) == 10
 
 
 def test_ray_shards_equal_one_process_and_bad_rows_are_listed(p, tmp_path):

@@ -59,3 +59,17 @@ def test_an_answer_survives_a_stdout_that_is_not_utf8(toy, folder, script, monke
         assert command("ask", "0.png", "-q", "Who?", "--model", toy, *options) == 0
         printed = written.getvalue().decode()
         assert "Łódź 東京" in (json.loads(printed)[0]["answer"] if options else printed)
+
+
+def test_runners_up_and_a_least_confidence(toy, folder, script, capsys):
+    def ask(*options):
+        script({"Who?": [(("Ann", 0.6),), (("Bob", 0.9),), (("Cy", 0.3),)]})
+        assert command("ask", "all.tif", "-q", "Who?", "--model", toy, *options) == 0
+        return capsys.readouterr().out
+
+    (found,) = json.loads(ask("--json", "--top", 2))
+    assert [(each["answer"], each["page_index"]) for each in found["candidates"]] == [("Bob", 1), ("Ann", 0)]
+    (found,) = json.loads(ask("--json", "--min-confidence", 0.95))
+    assert (found["answer"], round(found["confidence"], 4)) == (None, 0.9)
+    printed = ask("--top", 9, "--min-confidence", 0.5)
+    assert printed.index("Bob") < printed.index("Ann") and "Cy" not in printed and "confidence 0.30" in printed

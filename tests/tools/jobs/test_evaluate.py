@@ -216,3 +216,33 @@ def test_the_rows_of_public_datasets(data, evaluate, folder):
         own = [row for row in answers if str(row["question_id"]).partition("/")[0] == str(index)]
         learned = "" if case["expected"] == "refused" else case["expected"]["learned"]
         assert "".join(row["answers"][0] + "<eos>" for row in own) == learned, case["shape"]
+
+
+RECEIPT = {"menu": [{"nm": "Tea", "price": "3.00"}, {"nm": "Bun", "price": "1.50"}], "total": "4.50"}
+WRONG_AMOUNTS = {"menu": [{"nm": "Tea", "price": "8.00"}, {"nm": "Bun", "price": "1.60"}], "total": "9.50"}
+
+
+@pytest.mark.parametrize("form", ["gt_parse", "dict", "tags", "json"])
+def test_structures_are_scored_by_their_fields(form, p, evaluate, script, capsys):
+    write = json.dumps if form == "json" else p.json2token
+    script({"extract": [write(RECEIPT), write(WRONG_AMOUNTS)]})
+    row = {
+        "gt_parse": {"ground_truth": json.dumps({"gt_parse": RECEIPT})},
+        "dict": {"answer": RECEIPT},
+    }.get(form, {"question": "extract", "answer": write(RECEIPT)})
+    answers, summary, _ = evaluate([row, row | {"image": "1.png"}, row | {"image": None}])
+    assert column(answers, "fields") == [RECEIPT, WRONG_AMOUNTS] and column(answers, "field_f1") == [1, 0.4]
+    assert (summary["field_f1"], summary["exact_match"]) == pytest.approx((14 / 25, 1 / 3)) and "anls" not in summary
+    assert {path: (own["field_f1"], own["exact_match"]) for path, own in summary["fields"].items()} == {
+        "menu.nm": (0.8, 2 / 3), "menu.price": (0.4, 1 / 3), "total": (0.4, 1 / 3)
+    }  # fmt: skip
+    assert "field F1 0.5600 over 3 questions" in capsys.readouterr().out
+
+
+def test_a_structure_is_gathered_from_all_pages_and_scored_apart_from_text(p, evaluate, script):
+    tea, bun = (p.json2token({"menu": item}) for item in RECEIPT["menu"])
+    script({"extract": [tea, bun + "<s_note>x", "<s_total>4.50</s_total>"], "a": "1"})
+    rows = [{"image": "all.tif", "answer": RECEIPT}, {"question": "a", "answer": "1"}, {"question": 7}]
+    (receipt, _), summary, _ = evaluate(rows)
+    assert receipt["fields"] == RECEIPT and receipt["faults"] == ["the reply for page 1 ends inside 'note'"]
+    assert (summary["field_f1"], summary["anls"], summary["exact_match"]) == (10 / 11, 1 / 2, 2 / 3)

@@ -1,12 +1,15 @@
 """The commands that put questions to a model."""
 
 import json
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
+from ...base.limits import MAX_FILE_PAGES
 from .parameters import (
     AllowedHosts,
     BatchSize,
@@ -17,6 +20,7 @@ from .parameters import (
     Files,
     ImageRoot,
     MaxNewTokens,
+    MinConfidence,
     Model,
     Pages,
     Password,
@@ -35,6 +39,8 @@ def ask(
     model: Model = None,
     pages: Pages = None,
     as_json: Annotated[bool, Option("--json", help="Print a JSON array.")] = False,
+    min_confidence: MinConfidence = 0.0,
+    top: Annotated[int, Option(min=1, metavar="N", help="Show the N best answers, each from a page of its own.")] = 1,
     preview: Annotated[Path | None, Option(help="Draw the pages that answer, with the answers' regions.")] = None,
     codec: Codec = None,
     max_new_tokens: MaxNewTokens = None,
@@ -52,6 +58,7 @@ def ask(
     checkpoint = Checkpoint(model)
     page_files = PageFiles(files, pages, password, allowed_hosts or ())
     found = ask_files(page_files, questions, checkpoint, max_new_tokens=max_new_tokens, device=device, dtype=dtype)
+    found = [replace(each, top=top, min_confidence=min_confidence) for each in found]
     # JSON's escapes keep the output ASCII, which every shell and pipe passes on unharmed.
     print(json.dumps([each.to_dict() for each in found], indent=2) if as_json else "\n".join(map(str, found)))
     if preview:
@@ -98,3 +105,35 @@ def evaluate(
     worker = Worker(checkpoint, *checkpoint.placement(device, dtype), max_new_tokens, batch_size, password)
     evaluation = Evaluation(table, reading, worker, out, group_by, score_blanks, reuse_old_answers)
     print(*evaluation.run(), sep="\n")
+
+
+@commands.command()
+def extract(
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Images and PDFs, as files, folders or patterns.")],
+    out: Annotated[Path, Option("--output", "-o", help="A .csv, .xlsx or .jsonl file.")],
+    fields: Annotated[
+        list[str] | None,
+        Option("--field", metavar="NAME=QUESTION", help="Repeat it for several. Default: the model's own structure."),
+    ] = None,
+    min_confidence: MinConfidence = 0.0,
+    model: Model = None,
+    pages: Pages = None,
+    max_new_tokens: MaxNewTokens = None,
+    batch_size: BatchSize = 4,
+    password: Password = None,
+    device: DeviceName = None,
+    dtype: DTypeName = None,
+) -> None:
+    """Write a table with a row for each document and a column for each field. A rerun asks only about what is new."""
+    from ..jobs.checkpoints import Checkpoint
+    from ..jobs.extraction import Extraction, parse_fields
+    from ..jobs.inbox import find_documents
+    from ..jobs.worker import Worker
+    from .arguments import parse_pages
+
+    questions = parse_fields(fields or ())
+    numbers = list(islice(parse_pages(pages), MAX_FILE_PAGES + 1)) if pages else None
+    inbox = find_documents(paths)
+    checkpoint = Checkpoint(model)
+    worker = Worker(checkpoint, *checkpoint.placement(device, dtype), max_new_tokens, batch_size, password)
+    print(*Extraction(inbox, questions, worker, out, min_confidence, numbers).run(), sep="\n")

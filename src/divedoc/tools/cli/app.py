@@ -15,7 +15,7 @@ from .release_commands import commands as release_commands
 from .serve_command import commands as serve_command
 
 app = typer.Typer(
-    help="Ask and score DIVE-Doc models, encode pages for them, and build, check and publish their processor.",
+    help="Ask DIVE-Doc models, extract tables with them, score and serve them, and check and publish their processor.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -19,6 +19,9 @@ MaxNewTokens = Annotated[
     int | None, Option(min=1, help="The most tokens in an answer. Default: the model's own limit, or 512.")
 ]
 BatchSize = Annotated[int, Option(min=1, help="How many answers are generated at once.")]
+MinConfidence = Annotated[
+    float, Option(min=0, max=1, help="Leave a value empty under this confidence, which is still shown.")
+]
 DeviceName = Annotated[str | None, Option(help="Such as cpu or cuda:1. Default: a GPU if there is one.")]
 DTypeName = Annotated[str | None, Option(help="float32, bfloat16 or float16. Default: what suits the device.")]
 

@@ -14,17 +14,20 @@ from ...datasets.columns import parse_exported
 from ..tables.readers import Table
 from .journal import json_lines
 from .old_folders import OLD_FOLDER, is_old_folder, move_old_files, read_old_answers
+from .page_answers import PageAnswer, most_confident
 from .questions import Question, TableQuestions, json_value
 from .rows import QuestionId, RowReading
-from .run import IN_THIS_PROCESS, PageAnswer, Prompt, Run, Spread, most_confident, open_run, page_indices
-from .summary import Score, by_confidence, score, totals
+from .run import IN_THIS_PROCESS, SHOWN_ERRORS, Prompt, Run, Spread, open_run, page_indices
+from .scoring import Fields
+from .structured import merge_fields
+from .summary import Score, by_confidence, by_field, score_structure, score_text, totals, true_fields
 from .worker import ROW_FAULTS, PageRef, Worker
 
 JOURNAL = "journal.jsonl"
 OUTPUTS = ANSWERS, BAD_ROWS, SUBMISSION, SUMMARY = "answers.jsonl", "bad_rows.jsonl", "submission.json", "summary.json"
 OWN_KEYS = {"question_id", "question", "prediction", "confidence", "page_index", "is_complete", "file", "answers"}
-OWN_KEYS |= {"anls"}
-SHOWN_ERRORS = 3
+OWN_KEYS |= {"anls", "fields", "faults", "field_f1"}
+SCORE_LABELS = {"anls": "ANLS", "field_f1": "field F1"}
 
 
 @dataclass
@@ -36,6 +39,28 @@ class Entry:
     is_reused: bool = False
     answer: PageAnswer | None = None
     score: Score | None = None
+
+    def settle(self, answers: Sequence[PageAnswer]) -> dict[str, object]:
+        """Choose and score the answer, from those of the pages. Gives what answers.jsonl says of the score."""
+        if truths := true_fields(self.question):
+            return self._settle_structure(answers, truths)
+        self.answer = most_confident(answers) if answers else None
+        text, confidence = (self.answer.text, self.answer.confidence) if self.answer else (None, None)
+        self.score = score_text(self.question, text, confidence)
+        return {"anls": self.score.anls} if self.score else {}
+
+    def _settle_structure(self, answers: Sequence[PageAnswer], truths: Sequence[Fields]) -> dict[str, object]:
+        """Every page's fields count, so the whole is only as sure and as complete as the weakest page."""
+        if not answers:
+            self.score = score_structure(truths, None, None)
+            return {}
+        weakest = min(answers, key=lambda answer: (answer.is_complete is not False, answer.confidence))
+        confidence = min(answer.confidence for answer in answers)
+        self.answer = weakest._replace(text="\n".join(answer.text for answer in answers), confidence=confidence)
+        fields, faults = merge_fields(answers)
+        values = {key: field.value for key, field in fields.items()}
+        self.score = score_structure(truths, values, confidence)
+        return {"fields": values, "faults": faults, "field_f1": totals([self.score])["field_f1"]}
 
 
 @dataclass
@@ -129,13 +154,12 @@ class Evaluation:
     def _finish(self, entry: Entry, run: Run) -> dict[str, object] | None:
         """Wait for the entry's answer and score it. Gives its line of answers.jsonl, unless it is a bad row."""
         question = entry.question
-        if question.prompt and entry.pages and not entry.answer:
+        answers: list[PageAnswer] | str = [entry.answer] if entry.answer else []
+        if question.prompt and entry.pages and not answers:
             answers = run.answers(entry.pages, Prompt.of(question.prompt))
-            if isinstance(answers, str):
-                entry.question = replace(question, error=answers)
-            else:
-                entry.answer = most_confident(answers)
-        entry.score = score(question, entry.answer)
+        if isinstance(answers, str):
+            entry.question, answers = replace(question, error=answers), []
+        scores = entry.settle(answers)
         if entry.answer is None:
             return None
         result: dict[str, object] = {
@@ -147,9 +171,8 @@ class Evaluation:
             "is_complete": entry.answer.is_complete,
             "file": self._as_in_table(entry.answer.file),
             "answers": question.right_answers,
+            **scores,
         }
-        if entry.score:
-            result["anls"] = entry.score.anls
         for name, value in question.columns.items():
             while name in OWN_KEYS or name in result:
                 name = f"row_{name}"
@@ -179,6 +202,8 @@ class Evaluation:
     def _summary(self, groups: Mapping[int, Sequence[str]]) -> dict[str, Any]:
         scores = [entry.score for entry in self.entries if entry.score]
         summary = _counts_and_scores(self.entries) | {"by_confidence": by_confidence(scores)}
+        if "field_f1" in summary:
+            summary["fields"] = by_field(scores)
         summary["settings"] = self.worker.settings | {"reuse_old_answers": self.reuse_old_answers}
         if self.group_by is not None:
             members: dict[str, list[Entry]] = {}
@@ -210,6 +235,10 @@ class Evaluation:
         report += [
             f"  {self.group_by} {name!r}: {_score_line(group)}" for name, group in summary.get("groups", {}).items()
         ]
+        report += [
+            f"  {path}: F1 {own['field_f1']:.4f}, exact match {own['exact_match']:.4f}"
+            for path, own in summary.get("fields", {}).items()
+        ]
         return [*report, _score_line(summary)]
 
 
@@ -235,5 +264,5 @@ def _counts_and_scores(entries: Sequence[Entry]) -> dict[str, Any]:
 def _score_line(scores: Mapping[str, Any]) -> str:
     if not scores["scored"]:
         return "no score"
-    count = counted(scores["scored"], "question")
-    return f"ANLS {scores['anls']:.4f} over {count}, exact match {scores['exact_match']:.4f}"
+    means = " and ".join(f"{label} {scores[name]:.4f}" for name, label in SCORE_LABELS.items() if name in scores)
+    return f"{means} over {counted(scores['scored'], 'question')}, exact match {scores['exact_match']:.4f}"

@@ -17,11 +17,13 @@ from ...pages.documents import Document, PageSource, open_document
 from ...sources.source_file import File
 from ...tokens.conversation import Conversation
 from .journal import Journal, open_journal
+from .page_answers import PageAnswer
 from .worker import Outcomes, PageFile, PageRef, PageTask, Worker, stamp_of
 
 # How tasks reach workers. The default answers them in this process; examples/ray_shards.py has another.
 Spread = Callable[[Worker, Sequence[PageTask]], Iterable[Outcomes]]
 IN_THIS_PROCESS: Spread = Worker.__call__
+SHOWN_ERRORS = 3  # in a report; the output has them all
 
 
 class Prompt(NamedTuple):
@@ -32,21 +34,6 @@ class Prompt(NamedTuple):
     def of(cls, conversation: Conversation) -> Prompt:
         texts = [message.text for message in conversation.messages]
         return cls(conversation, sha256(json_bytes(texts, one_line=True)))
-
-
-class PageAnswer(NamedTuple):
-    """A reply from a page, or from a part of a long one."""
-
-    file: str
-    page_index: int  # its number in the file, or where there are several files, its place among their pages
-    text: str
-    confidence: float
-    is_complete: bool | None  # None where it is not known
-
-
-def most_confident(answers: Sequence[PageAnswer]) -> PageAnswer:
-    """A tie goes to the earlier page, as in `processor.answer`."""
-    return max(answers, key=lambda answer: answer.confidence)
 
 
 def page_indices(pages: Sequence[PageRef]) -> Sequence[int]:
@@ -61,30 +48,32 @@ class Run:
         self._worker, self._call, self._journal, self._copies, self._cleanup = worker, call, journal, copies, cleanup
         self._settings = sha256(json_bytes(worker.settings))
         self._files: dict[Path, PageFile] = {}
-        self._tasks: dict[tuple[str, int], PageTask] = {}  # A page is encoded once, whichever rows ask about it.
+        # A page is encoded once, whichever rows ask about it. Pages with nothing left to ask keep their place, so that
+        # a resumed run goes on in the same order.
+        self._tasks: dict[tuple[str, int], PageTask | None] = {}
         self._errors: dict[str, str] = {}  # They are not saved, so the next run tries again.
         self._outcomes: Iterator[Outcomes] = iter(())
 
-    def add(self, sources: Sequence[PageSource], prompts: Sequence[Prompt]) -> tuple[list[PageRef], bool]:
-        """The sources' pages, and whether the journal has all their replies. No page is decoded."""
+    def add(
+        self, sources: Sequence[PageSource], prompts: Sequence[Prompt], numbers: Sequence[int] | None = None
+    ) -> tuple[list[PageRef], bool]:
+        """The sources' pages, or those with these numbers, and whether the journal has all their replies."""
         call, password = self._call, self._worker.password
-        documents = [open_document(source, call.settings, call.access, password=password) for source in sources]
+        documents = [open_document(source, call.settings, call.access, numbers, password) for source in sources]
         files = list(map(self._identify, documents))
         pages, is_saved = [], True
         for document, file in zip(documents, files, strict=True):
-            for number in document.numbers:
-                pages.append(PageRef(file, number))
-                keyed = {self._key(pages[-1], prompt): prompt.conversation for prompt in prompts}
-                if missing := {key: text for key, text in keyed.items() if key not in self._journal}:
-                    is_saved = False
-                    self._keep_content(document, file)
-                    self._tasks.setdefault((file.digest, number), PageTask(pages[-1], {})).prompts.update(missing)
+            own = [PageRef(file, number) for number in document.numbers]
+            if sum(self._queue(page, prompts) for page in own):
+                self._keep_content(document, file)
+                is_saved = False
+            pages += own
         if not pages:
             raise BadValue("has no page; name one")
         return pages, is_saved
 
     def start(self, spread: Spread) -> None:
-        tasks = list(self._tasks.values())
+        tasks = list(filter(None, self._tasks.values()))
         if tasks:  # With nothing left to ask, the model is not even loaded.
             self._outcomes = iter(spread(self._worker, tasks))
             total = sum(len(task.prompts) for task in tasks)
@@ -101,6 +90,17 @@ class Run:
                 return self._errors[key]
             answers += [PageAnswer(page.file.name, index, **reply) for reply in self._journal[key]]
         return answers
+
+    def _queue(self, page: PageRef, prompts: Sequence[Prompt]) -> int:
+        """Gives the number of prompts that the journal has no reply to."""
+        keyed = {self._key(page, prompt): prompt.conversation for prompt in prompts}
+        missing = {key: conversation for key, conversation in keyed.items() if key not in self._journal}
+        identity = page.file.digest, page.number
+        if task := self._tasks.get(identity):
+            task.prompts.update(missing)
+        else:
+            self._tasks[identity] = PageTask(page, missing) if missing else None
+        return len(missing)
 
     def _save(self, outcomes: Outcomes) -> None:
         self._journal.add({key: replies for key, replies in outcomes.items() if not isinstance(replies, str)})

@@ -17,6 +17,7 @@ from ...generation.page_generator import BATCH_SIZE, PageGenerator, Reply
 from ...pages.documents import Document, open_document
 from ...tokens.conversation import Conversation
 from .checkpoints import Checkpoint
+from .structured import key_confidences
 
 ROW_FAULTS = (ValueError, TypeError, FileNotFoundError)  # These spoil one row or file. Any other error ends the run.
 
@@ -114,6 +115,13 @@ class Worker:
     def _outcome(self, parts: list[Reply] | InputError) -> list[dict[str, Any]] | str:
         if isinstance(parts, InputError):
             return str(parts)
+        vocabulary = self.generator.call.prompt_format.vocabulary
         return [
-            {"text": reply.text, "confidence": reply.confidence, "is_complete": reply.is_complete} for reply in parts
+            {
+                "text": reply.text,
+                "confidence": reply.confidence,
+                "is_complete": reply.is_complete,
+                "key_confidences": key_confidences(reply, vocabulary),
+            }
+            for reply in parts
         ]
