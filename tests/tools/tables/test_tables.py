@@ -161,3 +161,20 @@ def test_own_column_names_and_a_spilled_cell(tmp_path):
     (tmp_path / "a.csv").write_text("Frage,Bild\nWer?,a.png\nWer, wo?,a.png")
     good, bad = cells_of(tmp_path / "a.csv", column_map={"question": "Frage", "image": "Bild"})
     assert good == {"Frage": "Wer?", "Bild": "a.png"} and "more cells than the header" in bad
+
+
+def test_a_json_number_keeps_its_digits(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"question": "Total?", "answer": 318.40}')
+    assert str(cells_of(tmp_path / "a.jsonl")[0]["answer"]) == "318.40"
+
+
+def test_rows_know_their_lines_and_a_repeated_header_is_no_row(tmp_path):
+    (tmp_path / "a.csv").write_text('image,question\na,"b\nc"\nimage,question\nd,e')
+    assert [(row.line, row.cells["image"]) for row in read_table(str(tmp_path / "a.csv")).rows] == [(2, "a"), (5, "d")]
+
+
+def test_a_hidden_sheet_is_not_read(tmp_path):
+    book = openpyxl.load_workbook(workbook(tmp_path / "a.xlsx", [HEADER, *CELLS], [HEADER, CELLS[0]]))
+    book.worksheets[-1].sheet_state = "hidden"
+    book.save(tmp_path / "a.xlsx")
+    assert cells_of(tmp_path / "a.xlsx") == ROWS
