@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from ...base.errors import BadValue
-from ...datasets.columns import role_of_column
+from .grids import is_read
 
 
 def pandas_rows(content: dict[str, Any], own_columns: Collection[str]) -> list[dict[str, Any]] | None:
@@ -16,16 +16,13 @@ def pandas_rows(content: dict[str, Any], own_columns: Collection[str]) -> list[d
     >>> pandas_rows({"image": {"0": "a.png"}, "question": {"0": "Total?"}}, [])
     [{'image': 'a.png', 'question': 'Total?'}]
     """
-
-    def names_columns(names: Collection[str]) -> bool:
-        return any(name in own_columns or role_of_column(name) for name in names)
-
     if isinstance(content.get("columns"), list) and isinstance(content.get("data"), list):
         return _split_rows(content["columns"], content["data"])
-    known = [column for name, column in content.items() if names_columns([name])]
+    known = [column for name, column in content.items() if is_read(name, own_columns)]
     if not known:
         rows = list(content.values())
-        return rows if all(isinstance(row, dict) and names_columns(row) for row in rows) else None
+        are_rows = all(isinstance(row, dict) and any(is_read(name, own_columns) for name in row) for row in rows)
+        return rows if are_rows else None
     if not all(isinstance(column, dict) for column in known):
         return None
     labels = dict.fromkeys(chain(*known))

@@ -21,6 +21,8 @@ from .pandas_json import pandas_rows
 from .stored_datasets import DatasetRows, hub_dataset, parquet_dataset
 from .workbooks import read_sheets
 
+HUB_DATASET = re.compile(r"[\w-][\w.-]*/[\w.-]+(:.+)?")  # OWNER/NAME or OWNER/NAME:CONFIG
+
 
 @dataclass(frozen=True)
 class Table:
@@ -33,7 +35,7 @@ def read_table(source: str, split: str | None = None, column_map: ColumnMap | No
     path = Path(source)
     own_columns = list(filter(None, parse_column_map(column_map).values()))  # A header is found by these too.
     if not path.is_file():
-        if path.is_dir() or path.suffix.lower() in READERS or not re.fullmatch(r"[\w-][\w.-]*/[\w.-]+(:.+)?", source):
+        if path.is_dir() or path.suffix.lower() in READERS or not HUB_DATASET.fullmatch(source):
             raise FileNotFoundError(f"{source} is not a file; pass a table, or a Hub dataset as OWNER/NAME")
         dataset = hub_dataset(source, split)
         return Table(DatasetRows(dataset), Path.cwd(), f"{source}:{dataset.split}:{dataset._fingerprint}")
@@ -60,7 +62,7 @@ def _open_text(path: Path) -> Iterator[TextIO]:
         raise BadValue(f"is not in UTF-8 (see line {line}); save it as UTF-8, or in Excel as 'CSV UTF-8'") from None
 
 
-def _json(path: Path, own_columns: Collection[str]) -> list[TableRow]:
+def _read_json(path: Path, own_columns: Collection[str]) -> list[TableRow]:
     """JSON Lines, an array, DocVQA's {"data": [...]} or what pandas writes, whichever suffix it has."""
     with _open_text(path) as stream:
         text = stream.read()
@@ -68,14 +70,14 @@ def _json(path: Path, own_columns: Collection[str]) -> list[TableRow]:
     rows = whole.cells
     if isinstance(rows, dict):
         rows = pandas_rows(rows, own_columns) or rows.get("data")
-    if isinstance(rows, list) and not (rows and is_message(rows[0])):
+    if isinstance(rows, list) and not (rows and is_message(rows[0])):  # A list of messages is one row.
         return [TableRow(place, row) for place, row in enumerate(rows, 1)]
     if whole.error is None:
         return [whole]
     lines = [_json_row(number, line) for number, line in enumerate(re.split("\r\n?|\n", text), 1) if line.strip()]
-    # A damaged document of many lines is one fault, rather than one for each line.
-    if lines and (all(line.error for line in lines) or str(lines[0].text).strip() in ("[", "{", "[{")):
-        raise BadValue(whole.error)
+    is_indented = bool(lines) and str(lines[0].text).strip() in ("[", "{", "[{")
+    if is_indented or (lines and all(line.error for line in lines)):
+        raise BadValue(whole.error)  # A damaged JSON document is one fault, rather than one for each of its lines.
     return lines
 
 
@@ -86,8 +88,8 @@ def _json_row(line: int, text: str) -> TableRow:
         return TableRow(line, None, f"is not valid JSON ({error}); write one object a line, or one array of them", text)
 
 
-def _delimited(path: Path, own_columns: Collection[str]) -> list[TableRow]:
-    """The delimiter is the one under which a header appears."""
+def _read_delimited(path: Path, own_columns: Collection[str]) -> list[TableRow]:
+    """Try each delimiter until one splits a line into a header."""
     csv.field_size_limit(2**31 - 1)  # A cell may hold a page in base64.
     for delimiter in ",;\t|":
         if find_header(_delimited_grid(path, delimiter, strict=False), own_columns):
@@ -109,7 +111,7 @@ def _delimited_grid(path: Path, delimiter: str, *, strict: bool) -> Grid:
             ) from None
 
 
-def _workbook(path: Path, own_columns: Collection[str]) -> list[TableRow]:
+def _read_workbook(path: Path, own_columns: Collection[str]) -> list[TableRow]:
     sheets = {name: grid for name, grid in read_sheets(path).items() if find_header(grid, own_columns)}
     if not sheets:
         raise no_header()
@@ -118,11 +120,17 @@ def _workbook(path: Path, own_columns: Collection[str]) -> list[TableRow]:
     return grid_rows(sheets.popitem()[1], own_columns)
 
 
-def _parquet(path: Path, _own_columns: Collection[str]) -> Sequence[TableRow]:
+def _read_parquet(path: Path, _own_columns: Collection[str]) -> Sequence[TableRow]:
     return DatasetRows(parquet_dataset(path))
 
 
 READERS: dict[str, Callable[[Path, Collection[str]], Sequence[TableRow]]] = {
-    ".jsonl": _json, ".ndjson": _json, ".json": _json, ".csv": _delimited, ".tsv": _delimited, ".txt": _delimited,
-    ".xlsx": _workbook, ".parquet": _parquet,
-}  # fmt: skip
+    ".jsonl": _read_json,
+    ".ndjson": _read_json,
+    ".json": _read_json,
+    ".csv": _read_delimited,
+    ".tsv": _read_delimited,
+    ".txt": _read_delimited,
+    ".xlsx": _read_workbook,
+    ".parquet": _read_parquet,
+}

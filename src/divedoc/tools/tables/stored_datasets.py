@@ -24,11 +24,12 @@ class DatasetRows(Sequence[TableRow]):
         return len(self.table)
 
     def __getitem__(self, index: Any) -> Any:
-        return TableRow(index + 1, self.table[range(len(self))[index]].to_pylist()[0])
+        position = range(len(self))[index]  # This raises the IndexError that ends an iteration.
+        return TableRow(position + 1, self.table[position].to_pylist()[0])
 
 
 def parquet_dataset(path: Path) -> Dataset:
-    datasets = _library()
+    datasets = _import_datasets()
     try:
         return datasets.Dataset.from_parquet(str(path))
     except Exception as error:
@@ -37,7 +38,8 @@ def parquet_dataset(path: Path) -> Dataset:
 
 def hub_dataset(source: str, split: str | None) -> Dataset:
     """`source` is OWNER/NAME or OWNER/NAME:CONFIG."""
-    datasets, (repo, _, config) = _library(), source.partition(":")
+    datasets = _import_datasets()
+    repo, _, config = source.partition(":")
     with hub_step(f"read the dataset {source}", "check its name, or the path if it is a file", repo=f"datasets/{repo}"):
         if split:
             return _only_split(repo, config or None, split)
@@ -49,7 +51,7 @@ def hub_dataset(source: str, split: str | None) -> Dataset:
 
 def _only_split(repo: str, config: str | None, split: str) -> Dataset:
     """`load_dataset(split=...)` downloads every split first. `split` may be an expression such as a[:10]+b."""
-    datasets = _library()
+    datasets = _import_datasets()
     names = {re.split(r"[\[(]", part)[0].strip() for part in split.split("+")}
     # In the usual cache, other programs would take these splits for the whole dataset.
     cache = Path(datasets.config.HF_DATASETS_CACHE, "divedoc", sha256(json_bytes([repo, config, sorted(names)]))[:16])
@@ -70,7 +72,7 @@ def _only_split(repo: str, config: str | None, split: str) -> Dataset:
     return builder.as_dataset(split)
 
 
-def _library() -> ModuleType:
+def _import_datasets() -> ModuleType:
     try:
         import datasets
     except ImportError:
