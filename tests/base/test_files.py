@@ -9,6 +9,7 @@ from helpers import ROOT, tiny
 from transformers import AutoProcessor
 
 from divedoc import DIVEdocProcessor
+from divedoc.base.files import write_file
 from divedoc.tools.cli import main
 from divedoc.tools.release.build import build_release
 
@@ -74,6 +75,13 @@ def test_a_build_that_is_cut_off_can_be_run_again(earlier, count, tmp_path, monk
     for name in "out", "clean":
         build_release(tmp_path / name, tokenizer="embedded")
     assert contents(tmp_path / "out") == contents(tmp_path / "clean")
+
+
+def test_an_output_that_is_a_link_is_written_through(tmp_path):
+    (tmp_path / "target").write_text("old")
+    (tmp_path / "link").symlink_to(tmp_path / "target")
+    write_file(tmp_path / "link", b"new")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "target").read_text() == "new"
 
 
 def test_several_ranks_save_to_one_folder(p, tmp_path):
