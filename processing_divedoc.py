@@ -1,6 +1,6 @@
 """Lets `AutoProcessor` load this checkout. The real class is in src/divedoc/processing.py.
 
-transformers runs only modules that lie side by side, so this flattens the package, as a save does, and hands over.
+transformers runs only modules that lie side by side, so this flattens the package, as a save does, and loads that.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ class DIVEdocProcessor:
         root = Path(source)
         if not root.is_dir():
             hub = {name: options[name] for name in ("token", "cache_dir", "local_files_only") if name in options}
-            commit = Path(__file__).parent.name  # transformers keeps a repo's modules in a folder named for theirs.
+            commit = Path(__file__).parent.name  # transformers caches a repo's modules in a folder of that name.
             root = Path(snapshot_download(str(source), revision=commit, allow_patterns="src/divedoc/*.py", **hub))
         modules = runpy.run_path(str(root / "src/divedoc/hub/flatten.py"))["hub_modules"]("processing")
         with tempfile.TemporaryDirectory() as scratch:

@@ -35,11 +35,13 @@ SIDE_EFFECTS = """\
 
 - **Network.** It downloads a page that you give as a URL, from public addresses only unless you allow a host. It uses
   the Hub to load this repo, to fetch PaliGemma's mask codec when masks first need it, and when you push.
-- **Processes.** It opens PDFs in helper processes of the same Python, which end with your program.
+- **Processes.** It opens PDFs in helper processes of the same Python, with limits on their memory and time. They end
+  when they are idle, or with your program.
 - **Compiled code.** If Numba is installed, it compiles the resizing kernels to machine code for your CPU. It calls the
   native libraries of Pillow, kornia-rs and PDFium.
 - **Files written.** Numba caches its kernels beside the code. Unpickling a processor where it was never loaded runs
-  the source in the pickle, and writes it to transformers' module cache. Anything else is a save that you ask for.
+  the source in the pickle, and writes it to transformers' module cache. Outside Linux, each PDF helper shares a
+  temporary file with your program. Anything else is a save that you ask for.
 """
 
 

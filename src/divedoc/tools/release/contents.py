@@ -91,6 +91,7 @@ def _flat(settings: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
 
 
 def hashed_files(release: Repo, lock: Lock) -> dict[str, bytes]:
+    """The contents of the processor's files, each checked against its hash in the lock."""
     if unlisted := [name for name in (*DATA_FILES, *SHADOWING_FILES) if name not in lock.files and release.find(name)]:
         raise ValueError(
             f"{release} holds {', '.join(unlisted)}, which would be loaded but is not in {LOCK}; remove it"
@@ -104,7 +105,8 @@ def hashed_files(release: Repo, lock: Lock) -> dict[str, bytes]:
                 f"({library_versions()})"
             )
     recorded = json.loads(files.get(CONFIG, b"{}")).get("fingerprints", {})
-    if cases := changed_fingerprints(lock.fingerprints, recorded) or changed_fingerprints(recorded, lock.fingerprints):
+    cases = changed_fingerprints(lock.fingerprints, recorded) or changed_fingerprints(recorded, lock.fingerprints)
+    if cases:
         raise ValueError(
             f"{LOCK} and {CONFIG} disagree on the fingerprints {', '.join(cases)}; fetch the release again"
         )

@@ -66,7 +66,7 @@ def _pattern(name: str) -> str:
 
 
 def changed_fingerprints(older: Mapping[str, Mapping[str, str]], newer: Mapping[str, Mapping[str, str]]) -> list[str]:
-    """The older release's fingerprints that the newer does not have alike. Those that it adds are no change.
+    """The older fingerprints that are different or missing in the newer. Added ones do not count.
 
     >>> changed_fingerprints({"tokens": {"a": "1", "b": "2"}}, {"tokens": {"a": "1", "b": "3", "c": "4"}})
     ['tokens/b']

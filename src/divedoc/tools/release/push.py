@@ -116,7 +116,7 @@ def _commit(api: HfApi, remote: Remote, plan: Plan, contents: Mapping[str, bytes
 
 
 def _check_holds(commit: Repo, lock: Lock) -> None:
-    # Where a rival commit left nothing to upload, the client returns that commit without checking its parent.
+    # If another commit left nothing to upload, the client returns that commit without checking its parent.
     try:
         if Lock.of(commit) != lock:
             raise ValueError("the lock is not ours")

@@ -18,10 +18,10 @@ from .lock import CUSTOM, LOCK, Lock
 from .pinned_load import pinned_load
 
 IMPORT = "from transformers import AutoProcessor"
-# What runs in the fresh process. The package's own check of cases serves a release of any age.
+# What runs in the fresh process. Cases are checked by this package, since release 1 cannot check them.
 CHECK = """
 import sys
-sys.path[:] = filter(None, sys.path)  # No file of the current folder may pass for a library.
+sys.path[:] = filter(None, sys.path)  # Otherwise a file in the current folder could shadow a library.
 import atexit, gc, pathlib
 gc.set_threshold(200_000)  # As in `cli.main`, these save seconds.
 atexit.register(gc.freeze)
@@ -50,7 +50,7 @@ def verify_release(
     release = Repo.parse(source, revision)
     lock = Lock.of(release)
     with tempfile.TemporaryDirectory() as scratch:
-        # What runs is this copy: the very bytes that were hashed, and no file that the lock does not know.
+        # A copy is run, so that only the bytes that were hashed can be loaded.
         copy = Path(scratch, "release")
         write_files(copy, hashed_files(release, lock) if lock else _unlocked_files(release))
         notes = [f"{len(lock.files)} file hashes" if lock else f"no {LOCK}, so no hashes"]
@@ -71,16 +71,15 @@ def verify_cases(cases: Path, revision: str | None = None, *, upstream: bool = F
     recorded = read_cases(cases).get("processor")
     if recorded:
         source = str(cases.absolute().parent / recorded["folder"]) if "folder" in recorded else recorded["repo"]
-        return verify_release(
-            source.partition("@")[0] if revision else source, revision, upstream=upstream, cases=cases
-        )
+        if revision:  # It takes the place of the recorded commit.
+            source = source.partition("@")[0]
+        return verify_release(source, revision, upstream=upstream, cases=cases)
     from ...embedded import embedded_processor
 
     with tempfile.TemporaryDirectory() as folder:
         embedded_processor().save_pretrained(folder)
-        return verify_release(folder, revision, upstream=upstream, cases=cases).replace(
-            folder, "the embedded processor"
-        )
+        report = verify_release(folder, revision, upstream=upstream, cases=cases)
+    return report.replace(folder, "the embedded processor")
 
 
 def _unlocked_files(release: Repo) -> dict[str, bytes]:
