@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from helpers import ROOT, command, lively_stub, run_python, tiny, tiny_paligemma
 from loopback_hub import Refusal
 
 from divedoc import DIVEdocProcessor, StubForTokenClassification, embedded_processor
+from divedoc.tools.cli.serve_command import EXTRA_MODULES
 from divedoc.tools.release.diff import diff_releases
 from divedoc.tools.release.lock import LOCK
 from divedoc.tools.release.model import INDEX, WEIGHTS, Model
@@ -146,6 +148,17 @@ def test_a_model_that_would_not_load_as_it_was_saved_is_refused(tuned, damage, m
     damage(tuned)
     assert re.search(message, build(tmp_path / "out", tuned))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_subclass_s_code_is_released_if_it_needs_no_other_library(tuned, tmp_path):
+    auto_map = {"AutoConfig": "configuration_dive.DIVEdocConfig", "AutoModelForImageTextToText": "mine.Mine"}
+    edit_json(tuned / "config.json", architectures=["Mine"], auto_map=auto_map)
+    code = "from {} import DIVEdocForConditionalGeneration as Base\nclass Mine(Base): pass\n"
+    (tuned / "mine.py").write_text(code.format("divedoc"))
+    assert f"mine.py in {tuned} imports divedoc, which those who load" in build(tmp_path / "out", tuned)
+    (tuned / "mine.py").write_text(code.format(".modeling_dive"))
+    assert build(tmp_path / "out", tuned) == 0
+    assert {"mine.py", "modeling_dive.py", "modeling_dive_vision.py"} <= set(contents(tmp_path / "out"))
 
 
 def test_an_index_that_an_earlier_save_left_is_not_released(saves, tmp_path):
@@ -293,7 +306,9 @@ def test_unchanged_weights_are_not_sent_again_and_no_stale_shard_stays(hub, push
     hub.steps.clear()
     assert f"upload {LOCK}, {SHARD}" in push("1.1.0", "changed") and hub.steps.count("upload") == 1
     assert f"weights differ: {SHARD}" in diff_releases(f"{NAME}@v1.0.0", f"{NAME}@v1.1.0")
-    push("1.2.0", "single")
+    assert f"the weights to upload are {(saves / 'single' / WEIGHTS).stat().st_size / 1e6:.1f} MB" in push(
+        "1.2.0", "single"
+    )
     assert weights(repo.files) == weights(contents(saves / "single"))
     assert "v1.0.0 already holds this release" in push("1.0.0")
     with pytest.raises(ValueError, match="a tag never moves"):
@@ -384,3 +399,33 @@ def test_a_pushed_toy_answers_at_its_tag_with_only_its_own_code(hub, push, p, tm
     tagged, main = (ascii(p.answer(lively_stub(p, seed), PAGE, "Total?", max_new_tokens=6)[0].text) for seed in (0, 1))
     lines = result.stdout.split("\n")
     assert (lines[0], lines[-2]) == (tagged, main) and tagged != main
+
+
+@pytest.mark.slow
+def test_a_pushed_toy_is_served_at_its_tag(hub, push, p, monkeypatch):
+    for module in EXTRA_MODULES:
+        pytest.importorskip(module)
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import loopback as http
+
+    push("1.0.0")
+    push("1.1.0", "single")
+    serve = [
+        sys.executable,
+        "-m",
+        "divedoc",
+        "serve",
+        "--model",
+        f"{NAME}@v1.0.0",
+        "--port",
+        "0",
+        "--max-new-tokens",
+        "6",
+    ]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stdout.readline().rpartition(":")[2])
+            reply = http.send(port, http.ask(PAGE.read_bytes(), "Total?")).json()
+        finally:
+            server.terminate()
+    assert reply["answer"] == p.answer(lively_stub(p), PAGE, "Total?", max_new_tokens=6)[0].text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
+from transformers.dynamic_module_utils import get_imports
 
 from ...base.files import file_digest, json_bytes, sha256
 from ...hub.flatten import hub_modules, reachable
@@ -23,6 +25,17 @@ from .lock import FILE_NAME
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 SAVE_AGAIN = "load the model and call its save_pretrained on a new folder, with the processor's"
 GEMMA_WIDTH = 2048  # of the narrowest decoder in a published PaliGemma
+# The six that a release may need, and those that they bring.
+LIBRARIES = {
+    "transformers",
+    "huggingface_hub",
+    "numpy",
+    "torch",
+    "PIL",
+    "safetensors",
+    "tokenizers",
+    "typing_extensions",
+}
 CLASSES = {
     "DIVEdoc": DIVEdocForConditionalGeneration,  # the name of DIVE-Doc's own class
     "DIVEdocForConditionalGeneration": DIVEdocForConditionalGeneration,
@@ -114,8 +127,18 @@ def _code(repo: Repo, names: list[str], config: Mapping[str, Any]) -> dict[str, 
 
 def _imported_files(repo: Repo, entry: str) -> list[str]:
     names = list(reachable(entry, lambda name: repo.read(name).decode(errors="replace")))
-    if unfit := [name for name in names if not FILE_NAME.fullmatch(name)]:
-        raise ValueError(f"the model's code in {repo} has the file {unfit[0]!r}; name it with letters and digits")
+    for name in names:
+        if not FILE_NAME.fullmatch(name):
+            raise ValueError(f"the model's code in {repo} has the file {name!r}; name it with letters and digits")
+        try:
+            libraries = set(get_imports(repo.path(name))) - sys.stdlib_module_names
+        except SyntaxError as error:
+            raise ValueError(f"{name} in {repo} is not valid Python ({error}); correct it") from None
+        if others := sorted(libraries - LIBRARIES):
+            raise ValueError(
+                f"{name} in {repo} imports {', '.join(others)}, which those who load the release may lack; put the "
+                "import inside `try`, or import from a file beside it, as in `from .modeling_dive import ...`"
+            )
     return names
 
 

@@ -55,7 +55,7 @@ def push_release(
         verify_release(str(folder), with_model=False)
         yield f"built and verified {lock.variant}, vocabulary {lock.pins['tokenizer']}"
         yield from source.left_out(lock) + model_notes
-        yield from _describe(remote, plan, tag, public=public)
+        yield from _describe(remote, plan, tag, source.model, public=public)
         if dry_run:
             yield "dry run: nothing was changed"
             return
@@ -88,7 +88,7 @@ def _released_model(remote: Remote) -> tuple[Model | None, list[str]]:
     return Model(remote.head.json(MODEL_CONFIG), earlier.model), ["keep the last release's model"]
 
 
-def _describe(remote: Remote, plan: Plan, tag: str, *, public: bool) -> Iterator[str]:
+def _describe(remote: Remote, plan: Plan, tag: str, model: Model | None, *, public: bool) -> Iterator[str]:
     if plan.already_tagged:
         yield f"{tag} already holds this release"
         return
@@ -100,6 +100,9 @@ def _describe(remote: Remote, plan: Plan, tag: str, *, public: bool) -> Iterator
     for verb, names in (("upload", plan.uploads), ("delete", plan.deletions)):
         if names:
             yield f"{verb} {', '.join(names)}"
+    files = [model.files.get(name) for name in plan.uploads] if model else []
+    if size := sum(file.stat().st_size for file in files if isinstance(file, Path)):
+        yield f"the weights to upload are {size / 1e6:,.1f} MB"
     yield f"tag {tag}"
 
 
