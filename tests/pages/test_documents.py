@@ -15,7 +15,7 @@ from helpers import draw_page, noise, pixels, saved
 from packaging.version import Version
 from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 
-from divedoc.pages.pdf import pdf_file, pdfium
+from divedoc.pages.pdf import pdf_file
 from divedoc.pages.raster import image_file
 
 PAGES = [draw_page(seed) for seed in (0, 15, 30)]
@@ -160,7 +160,8 @@ def test_missing_extras_name_their_install_command(p, monkeypatch):
     for library in "pillow_heif", "pypdfium2":
         monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.setattr(image_file, "_register_heif", image_file._register_heif.__wrapped__)
-    monkeypatch.setattr(pdfium, "library", pdfium.library.__wrapped__)
+    for name in "helpers", "rendering", "omissions":
+        monkeypatch.delitem(sys.modules, f"divedoc.pages.pdf.{name}", raising=False)
     with pytest.raises(ValueError, match="pip install pillow-heif"):
         p(b"\0\0\0\x18ftypheic" + bytes(40))
     with pytest.raises(ValueError, match="pip install pypdfium2"):
@@ -210,6 +211,16 @@ def test_a_jpeg_may_lack_its_end_mark_and_nothing_else(p, options):
     for length in [*range(20, len(whole) - 8, 37), *at_markers]:
         with pytest.raises(ValueError, match="truncated"):
             pixels(p, whole[:length])
+
+
+@pytest.mark.parametrize("in_header", [0, 65535, 200])
+def test_a_jpeg_that_states_its_height_after_its_data(p, in_header):
+    whole, size = saved(PAGES[0], "JPEG"), struct.pack(">HH", 120, 90)
+    assert whole.count(size) == 1
+    content = whole.replace(size, struct.pack(">HH", in_header, 90))[:-2] + b"\xff\xdc\0\4\0\x78\xff\xd9"
+    np.testing.assert_array_equal(pixels(p, content), pixels(p, whole))
+    if in_header == 200:  # Pillow does not open the first, and the second is over the limit on aspect ratio.
+        np.testing.assert_array_equal(pixels(p, Image.open(io.BytesIO(content))), pixels(p, whole))
 
 
 def with_tag(content, page, tag, value):
@@ -265,6 +276,9 @@ def test_the_hard_files(p, data):
     assert p.load_pages(data / "hard/xmp_only.jpg")[0].size == (400, 560)
     assert p.load_pages(Image.open(data / "hard/fax_orientation1.tif").convert("RGB"))[0].size == (400, 583)
     assert p.load_pages(data / "formats/rgba_text_transparent_bg.png")[0].getextrema() == ((0, 255),) * 3
-    for name, cause in {"xfa_dynamic.pdf": "XFA", "portfolio.pdf": "portfolio", "webp.tif": "WebP"}.items():
+    assert p.load_pages(data / "hard/height_at_end.jpg")[0].size == (1240, 1754) and pages("height_at_end_twin.pdf")
+    causes = {"xfa_dynamic.pdf": "XFA", "portfolio.pdf": "portfolio", "webp.tif": "WebP", "typed_note.pdf": "Paid"}
+    causes |= dict.fromkeys(["damaged_image.pdf", "height_at_end.pdf"], "has an image of 600x800 pixels")
+    for name, cause in causes.items():
         with pytest.raises(ValueError, match=cause):
             pages(name)

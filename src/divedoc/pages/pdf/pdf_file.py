@@ -1,19 +1,19 @@
-"""Read PDFs through pypdfium2, and refuse those of which it would show less than a viewer does."""
+"""A PDF file as pages. PDFium opens and renders it in a helper process."""
 
 from __future__ import annotations
 
-import io
+import math
 import os
 import re
+import uuid
+from typing import Any
+
+import numpy as np
 
 from ...base.errors import BadValue
-from ...base.limits import check_file_pages
 from ...base.settings import Size
 from ...sources.source_file import File
 from ..bitmap import Bitmap
-from .pdfium import Handle, PdfHandle, library
-from .render_pool import render_page
-from .rendering import largest_render
 
 END_MARK = re.compile(rb"%%EOF|startxref\s+\d+(?:\s*%%?E?O?F?)?")
 MORE_OBJECTS = re.compile(rb"\d\s+\d+\s+obj\b|\A\s*\d[\d\s]*(?:ob?)?\Z")
@@ -22,19 +22,34 @@ TAIL_BYTES = 1024  # PDFium looks this far, at least, for the end mark.
 
 class Pdf:
     def __init__(self, file: File, canvas: Size, password: str | None) -> None:
-        self.handle, self.canvas = PdfHandle(_without_junk(file), password), canvas
-        with self.handle.document() as document:
-            self.count = len(document)
-            check_file_pages(self.count)
-            _check_has_real_pages(document)
-        self.size = largest_render(canvas)
+        self.file, self.canvas, self.password = _without_junk(file), canvas, password
+        self._key = uuid.uuid4().bytes
+        self.count: int = self._run("count_pages")[0]
+        self.size = _largest_render(canvas)
 
     def points(self, number: int) -> Size:
-        with self.handle.document() as document:
-            return document.get_page_size(number)
+        return self._run("points", number)[0]
 
-    def read(self, number: int) -> Bitmap:
-        return Bitmap(render_page(self.handle, number, self.canvas))
+    def read(self, number: int, canvas: Size | None = None) -> Bitmap:
+        """Rendered so that the short edge is the canvas's. It keeps a helper busy for as long as it is held."""
+        canvas = canvas or self.canvas
+        (width, height), pixels = self._run("render", number, min(canvas), math.prod(_largest_render(canvas)))
+        return Bitmap(pixels.reshape(height, width, -1)[:, :, 2::-1])
+
+    def _run(self, task: str, *arguments: int) -> tuple[Any, np.ndarray]:
+        try:
+            from .helpers import Request, run
+        except ImportError:
+            raise BadValue("is a PDF, which needs pypdfium2: pip install pypdfium2") from None
+        self.file.open().close()  # which refuses a file that has changed
+        # A helper keeps its last file open, and Windows would not let the program delete that.
+        content = self.file.read() if os.name == "nt" else self.file.content
+        return run(Request(self._key, content, self.password, task, tuple(map(int, arguments))))
+
+
+def _largest_render(canvas: Size) -> Size:
+    """A long, thin page is rendered with no more pixels than this."""
+    return 2 * canvas[0], 2 * canvas[1]
 
 
 def _without_junk(file: File) -> File:
@@ -50,26 +65,3 @@ def _without_junk(file: File) -> File:
     if not end or MORE_OBJECTS.search(content[end:]):
         raise BadValue("is a truncated or damaged PDF (its end is missing); save or download it again")
     return file if content is tail else File(content[:end])
-
-
-def _check_has_real_pages(document: Handle) -> None:
-    if document.get_formtype() == library()[0].raw.FORMTYPE_XFA_FULL:
-        raise BadValue(
-            "is a dynamic XFA form, whose only page is a notice for other viewers; "
-            "open it in Adobe Reader or Firefox, and print it to a new PDF"
-        )
-    if document.count_attachments() and _is_portfolio(document):
-        raise BadValue(
-            "is a PDF portfolio, whose only page is a cover; "
-            "extract its files, as with `pypdfium2 attachments FILE extract -o FOLDER`, and pass those"
-        )
-
-
-def _is_portfolio(document: Handle) -> bool:
-    """PDFium has no call for it. In a copy that it saves, the catalogue is plain text and every stream compressed."""
-    copy = io.BytesIO()
-    document.save(copy)
-    content = copy.getvalue()
-    root = re.search(rb"/Root (\d+) ", content[content.rfind(b"trailer") :])
-    catalogue = root and re.search(rb"\n%s \d+ obj(.*?)endobj" % root[1], content, re.DOTALL)
-    return bool(catalogue and re.search(rb"/Collection[ <]", catalogue[1]))

@@ -1,71 +1,147 @@
-"""Render one PDF page, here or as a helper process. Neither NumPy nor torch is imported, so a helper starts at once."""
+"""What a helper process runs: all calls into PDFium. It imports neither NumPy nor torch, so it starts at once."""
 
 from __future__ import annotations
 
 import ctypes
-import inspect
+import io
 import math
 import mmap
 import os
-import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from multiprocessing.connection import Connection
+import pickle
+import re
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...base.limits import check_aspect_ratio
-from .fonts import check_fonts
-from .pdfium import Handle, PdfHandle, library
+from ...base.errors import BadValue
+from ...base.limits import check_aspect_ratio, check_file_pages
+from ...base.threads import hold_across_forks
+from .omissions import check_page, pdfium
 
 PIXEL_BYTES = 4  # PDFium is quickest in its own order, BGRx.
 WHITE = 255, 255, 255, 255
-IDLE_SECONDS = 10
+OUT_OF_MEMORY = 77  # a helper's exit status
+BLOATED_BYTES = 256 * 2**20  # PDFium keeps all that it has parsed, so a helper that holds this much makes way.
+
+# PDFium is not thread-safe. The lock is kept on the library, since a process may hold several copies of this module.
+_lock = vars(pdfium).setdefault("_divedoc_lock", threading.RLock())
+hold_across_forks(_lock)
 
 
-def largest_render(canvas: tuple[int, int]) -> tuple[int, int]:
-    """A long, thin page is rendered with no more pixels than this."""
-    return 2 * canvas[0], 2 * canvas[1]
+class Request(NamedTuple):
+    key: object  # the same for each request about one file
+    content: Path | bytes | None  # None for the file that is open already
+    password: str | None
+    task: str  # a method of `Reader`
+    arguments: tuple[Any, ...]
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """A page that PDFium has open, and the size at which it is rendered."""
-
-    page: Handle
-    width: int
-    height: int
-
-    @property
-    def byte_count(self) -> int:
-        return PIXEL_BYTES * self.width * self.height
-
-    def render(self, buffer: Any) -> None:
-        pdfium, place = library()[0], (0, 0, self.width, self.height)
-        pixels = (ctypes.c_ubyte * self.byte_count).from_buffer(buffer)
-        made = pdfium.PdfBitmap.new_native(self.width, self.height, pdfium.raw.FPDFBitmap_BGRx, buffer=pixels)
-        with closing(made) as bitmap:
-            bitmap.fill_rect(WHITE, *place)
-            arguments = bitmap, self.page, *place, 0, pdfium.raw.FPDF_ANNOT
-            pdfium.raw.FPDF_RenderPageBitmap(*arguments)
-            pdfium.raw.FPDF_FFLDraw(self.page.formenv, *arguments)
+class Reply(NamedTuple):
+    result: Any = None
+    byte_count: int = 0
+    error: str = ""
 
 
-@contextmanager
-def open_sheet(pdf: PdfHandle, number: int, canvas: tuple[int, int]) -> Iterator[Sheet]:
-    with pdf.document() as document, closing(document[number]) as page:
-        width, height = page.get_size()  # with the page's rotation applied
-        check_aspect_ratio(width, height)
-        check_fonts(page)
-        # At this scale the plan's first resize has nothing to do. The hair less keeps ceil() on it.
-        most = math.sqrt(math.prod(largest_render(canvas)) / (width * height))
-        scale = min(min(canvas) / min(width, height), most) * (1 - 1e-9)
-        yield Sheet(page, math.ceil(width * scale), math.ceil(height * scale))
+class Reader:
+    """Keeps the last file open, since opening one takes time in proportion to its pages."""
+
+    def __init__(self, allocate: Callable[[int], Any]) -> None:
+        self.allocate, self.document = allocate, pdfium.PdfDocument.new()
+
+    def answer(self, request: Request) -> Any:
+        self.pixels = b""
+        try:
+            if request.content is not None:
+                self._open(request.content, request.password)
+            return getattr(self, request.task)(*request.arguments)
+        except (pdfium.PdfiumError, UnicodeError) as error:
+            if getattr(error, "err_code", None) != pdfium.raw.FPDF_ERR_PASSWORD:
+                raise BadValue(f"is a truncated or damaged PDF ({error}); save or download it again") from None
+            cause = "is password-protected" if request.password is None else "does not open with that password"
+            raise BadValue(f"{cause}; open it with load_pages(source, password=...)") from None
+
+    def _open(self, content: Path | bytes, password: str | None) -> None:
+        self.document.close()
+        self.document = pdfium.PdfDocument(content, password=password)
+        # Only `init_forms` gets fields and signatures drawn, and it would skip a split file that has lost its form.
+        self.document.get_formtype = lambda: pdfium.raw.FORMTYPE_ACRO_FORM
+        self.document.init_forms()
+        del self.document.get_formtype
+
+    def count_pages(self) -> int:
+        check_file_pages(len(self.document))
+        if self.document.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL:
+            raise BadValue(
+                "is a dynamic XFA form, whose only page is a notice for other viewers; "
+                "open it in Adobe Reader or Firefox, and print it to a new PDF"
+            )
+        if self.document.count_attachments() and _saved_value(self.document, rb"/Root ", b"Collection"):
+            raise BadValue(
+                "is a PDF portfolio, whose only page is a cover; "
+                "extract its files, as with `pypdfium2 attachments FILE extract -o FOLDER`, and pass those"
+            )
+        return len(self.document)
+
+    def points(self, number: int) -> tuple[float, float]:
+        width, height = self.document.get_page_size(number)
+        with closing(pdfium.PdfDocument.new()) as copy:
+            copy.import_pages(self.document, [number])
+            unit = re.match(rb"\+?(\d*\.?\d+)", _saved_value(copy, rb"/Kids\s*\[\s*", b"UserUnit"))
+        points_per_unit = (unit and float(unit[1])) or 1
+        return width * points_per_unit, height * points_per_unit
+
+    def render(self, number: int, short_edge: int, max_pixels: int) -> tuple[int, int]:
+        with closing(self.document[number]) as page:
+            width, height = page.get_size()  # with the page's rotation applied
+            check_aspect_ratio(width, height)
+            scale = min(short_edge / min(width, height), math.sqrt(max_pixels / (width * height)))
+            scale *= 1 - 1e-9  # Subtract a little, so that ceil() does not add a pixel.
+            width, height = math.ceil(width * scale), math.ceil(height * scale)
+            self.pixels = self.allocate(PIXEL_BYTES * width * height)
+            buffer = (ctypes.c_ubyte * len(self.pixels)).from_buffer(self.pixels)
+            bitmap = pdfium.PdfBitmap.new_native(width, height, pdfium.raw.FPDFBitmap_BGRx, buffer=buffer)
+            with closing(bitmap):
+                bitmap.fill_rect(WHITE, 0, 0, width, height)
+                arguments = bitmap, page, 0, 0, width, height, 0, pdfium.raw.FPDF_ANNOT
+                pdfium.raw.FPDF_RenderPageBitmap(*arguments)
+                pdfium.raw.FPDF_FFLDraw(page.formenv, *arguments)
+            check_page(page, (width, height))
+        return width, height
+
+
+def _saved_value(document: Any, owner: bytes, key: bytes) -> bytes:
+    """A value that PDFium has no call for. In a copy that it saves, all dictionaries are plain text.
+
+    The value's dictionary is the one whose number follows the last match of `owner`. A missing key gives no bytes.
+    """
+    copy = io.BytesIO()
+    document.save(copy)
+    content = copy.getvalue()
+
+    def body(number: bytes) -> bytes:
+        found = re.search(rb"\n%s \d+ obj\s*(.*?)endobj" % number, content, re.DOTALL)
+        return found[1] if found else b""
+
+    owners = re.findall(owner + rb"(\d+) \d+ R", content)
+    value = owners and re.search(rb"/%s\b\s*(?:(\d+) \d+ R|(.+))" % key, body(owners[-1]))
+    return b"" if not value else value[2] or body(value[1])
+
+
+def answer_here(request: Request) -> tuple[Any, Any]:
+    """For a program that can start no helper."""
+    with _lock:
+        reader = Reader(bytearray)
+        try:
+            return reader.answer(request), reader.pixels
+        finally:
+            reader.document.close()
 
 
 class SharedMemory:
-    """A nameless file that both processes map. It grows to the largest page, and is used again for the next."""
+    """A nameless file that both processes map. It holds a request, and then the pixels. It never shrinks."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -73,32 +149,41 @@ class SharedMemory:
 
     def __call__(self, size: int) -> memoryview:
         if self._mapped is None or len(self._mapped) < size:
-            os.ftruncate(self.descriptor, max(size, os.fstat(self.descriptor).st_size))
+            if os.fstat(self.descriptor).st_size < size:
+                os.ftruncate(self.descriptor, size)
             self._mapped = mmap.mmap(self.descriptor, size)
         return memoryview(self._mapped)[:size]
 
 
-def identity() -> str:
-    """What decides the pixels. A helper loads it later than its caller did, when an upgrade may have replaced it."""
-    return f"{library()[0].PYPDFIUM_INFO} {library()[0].PDFIUM_INFO} {_SOURCES}"
-
-
-_FILES = [Path(inspect.getfile(part)) for part in (Sheet, check_fonts, PdfHandle)]
-_SOURCES = [zlib.crc32(file.read_bytes()) for file in _FILES if file.is_file()]
-
-
-def serve(line: int, shared: int) -> None:
-    """A helper's whole life. It ends when no work comes, and keeps no document beyond that."""
-    connection, memory = Connection(line), SharedMemory(shared)
-    connection.send(identity())
-    while connection.poll(IDLE_SECONDS):
-        new_pdf, number, canvas = connection.recv()
-        if new_pdf:  # Otherwise it is the last one, which may be large to send.
-            pdf = new_pdf
+def serve(max_memory: int) -> None:
+    """A helper's life. File 0 is the shared memory, file 2 gives each request's length, and file 1 takes replies."""
+    threading.Thread(target=_guard, args=[max_memory, os.getppid()], daemon=True).start()
+    memory = SharedMemory(0)
+    reader = Reader(memory)
+    while length := os.read(2, 8):
+        os.write(1, b"!")  # From here on, its end is blamed on the file.
+        request = Request(*pickle.loads(memory(int.from_bytes(length, "big"))))
         try:
-            with open_sheet(pdf, number, canvas) as sheet:
-                sheet.render(memory(sheet.byte_count))
-            size = sheet.width, sheet.height
-        except Exception:  # The caller will meet the same fault, and report it.
-            size = None
-        connection.send(size)
+            reply = Reply(reader.answer(request), len(reader.pixels))
+        except BadValue as error:
+            reply = Reply(error=str(error))
+        os.write(1, pickle.dumps(tuple(reply)))
+        if _resident_bytes() > BLOATED_BYTES:
+            return
+
+
+def _guard(max_memory: int, parent: int) -> None:
+    """Under a limit set by the system, PDFium would not fail, but leave out an image that it has no room for."""
+    while _resident_bytes() < max_memory and os.getppid() == parent:
+        time.sleep(0.02)
+    os._exit(OUT_OF_MEMORY)
+
+
+def _resident_bytes() -> int:
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    try:
+        import psutil
+    except ImportError:
+        return 0
+    return psutil.Process().memory_info().rss

@@ -13,6 +13,7 @@ from functools import cache
 from typing import IO
 
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from ...base.errors import BadValue, InputError
 from ...base.limits import MAX_PAGE_PIXELS, check_page_size
@@ -29,7 +30,7 @@ from ..orientation import (
     undoing_transpose,
 )
 from ..resolution import square_size
-from .jpeg import without_end_mark
+from ..streams import decode_unended_jpeg, with_true_height
 from .png import (
     PNG_SIGNATURE,
     check_pixel_chunks,
@@ -106,6 +107,8 @@ def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
     key = os.getpid(), id(image)
     try:
         with _decoding.setdefault(key, threading.Lock()), readable(image):
+            if isinstance(image, JpegImageFile) and image.fp and with_true_height(image.fp) is not image.fp:
+                image = open_image(image.fp)
             drop_xmp_orientation(image)
             size = square_size(image)  # refuses it before it is decoded
             image = _loaded(image)
@@ -121,7 +124,10 @@ def _opened(stream: IO[bytes]) -> Image.Image:
 
 
 def open_image(stream: IO[bytes]) -> Image.Image:
+    stream.seek(0)
     head = stream.read(2**16)
+    if head.startswith(b"\xff\xd8"):
+        stream = with_true_height(stream)
     if head[4:].startswith(HEIF_BRANDS) and not _register_heif():
         raise BadValue("is a HEIC image, which needs pillow-heif: pip install pillow-heif")
     Image.init()
@@ -158,7 +164,7 @@ def _loaded(image: Image.Image) -> Image.Image:
         if image.format != "JPEG" or not stream:
             raise
         stream.seek(0)
-        if whole := without_end_mark(stream.read(), open_image):
+        if whole := decode_unended_jpeg(stream.read(), open_image):
             return whole
         raise
     return image
