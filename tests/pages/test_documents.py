@@ -279,6 +279,7 @@ def test_the_hard_files(p, data):
     assert p.load_pages(data / "hard/height_at_end.jpg")[0].size == (1240, 1754) and pages("height_at_end_twin.pdf")
     causes = {"xfa_dynamic.pdf": "XFA", "portfolio.pdf": "portfolio", "webp.tif": "WebP", "typed_note.pdf": "Paid"}
     causes |= dict.fromkeys(["damaged_image.pdf", "height_at_end.pdf"], "has an image of 600x800 pixels")
+    causes |= dict.fromkeys(["damaged_stream.png", "too_few_rows.png"], "truncated or damaged")
     for name, cause in causes.items():
         with pytest.raises(ValueError, match=cause):
             pages(name)

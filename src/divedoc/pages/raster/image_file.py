@@ -14,6 +14,7 @@ from typing import IO
 
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from ...base.errors import BadValue, InputError
 from ...base.limits import MAX_PAGE_PIXELS, check_page_size
@@ -31,13 +32,7 @@ from ..orientation import (
 )
 from ..resolution import square_size
 from ..streams import decode_unended_jpeg, with_true_height
-from .png import (
-    PNG_SIGNATURE,
-    check_pixel_chunks,
-    decode_plain,
-    png_size,
-    without_bulky_metadata,
-)
+from .png import PNG_SIGNATURE, check_pixel_data, decode_plain, png_header, without_bulky_metadata
 from .tiff_support import check_compression, check_planes
 
 # Not every format that Pillow knows: it hands EPS to Ghostscript, and some others open whatever they wrap.
@@ -75,7 +70,7 @@ class Raster:
         self.file, self.orient = file, orient
         self.is_png = head.startswith(PNG_SIGNATURE)
         with file.open() as stream, readable():
-            self.size = png_size(head) if self.is_png else open_image(stream).size
+            self.size = png_header(head)[:2] if self.is_png else open_image(stream).size
         check_page_size(*self.size)
 
     def read(self, number: int) -> Bitmap:
@@ -88,13 +83,9 @@ class Raster:
         image = _opened(io.BytesIO(content))
         size, pixels = square_size(image), decode_plain(content, image)
         if pixels is None:
-            with readable():
-                check_pixel_chunks(content)
             return read_image(image, orient=self.orient)
-        described = Image.frombuffer(
-            "L", image.size, pixels, "raw", "L", 0, 1
-        )  # ParsedRow for its EXIF data, the image itself would decode.
-        described.info = image.info
+        described = Image.frombuffer("L", image.size, pixels, "raw", "L", 0, 1)
+        described.info = image.info  # If `image` were asked for its EXIF data, it would decode itself.
         transpose = pending_transpose(described) if self.orient else None
         if size == image.size and image.mode != "RGBA":
             return Bitmap(pixels, transpose)
@@ -157,6 +148,9 @@ def _program_has_own_limit() -> bool:
 def _loaded(image: Image.Image) -> Image.Image:
     if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile:
         _load_tiff(image)
+    if isinstance(image, PngImageFile) and image.fp:
+        image.fp.seek(0)
+        check_pixel_data(image.fp.read())
     try:
         image.load()
     except OSError:

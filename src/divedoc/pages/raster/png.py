@@ -1,33 +1,42 @@
-"""PNG files: their chunks, and a faster decoder for the plain ones."""
+"""PNG files: their chunks, a check of their pixel data, and a faster decoder for the plain ones."""
 
-from __future__ import annotations
-
+import math
 import re
 import struct
-import zlib
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from ...base.settings import Size
 from ...base.threads import active_threads
+from ..streams import inflated_size
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
+EXIF_KEYS = (b"exif\0", b"Raw profile type exif\0")
+CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
+# The first column and row of each pass over an interlaced image, and its steps across and down.
+PASSES = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2))
 # Colour types at 8 bits, by Pillow's mode. With any other, and with interlacing, Pillow is as fast or faster.
 FAST_MODES = {"L": "mono", "RGB": "rgb", "RGBA": "rgba"}
-MOST_THREADS = 2  # kornia-rs is 1.5 to 3 times as fast, by Pillow's version, but holds the interpreter's lock.
-EXIF_KEYS = (b"exif\0", b"Raw profile type exif\0")
+MOST_THREADS = 2  # kornia-rs is faster than Pillow, but holds the interpreter's lock.
+# After the pixels, Pillow might find more to read: an orientation, another frame or a fault.
+PLAIN_CHUNKS = re.compile(rb"IHDR(?:(?!IHDR|IDAT|.cTL|fdAT)....)*(?:IDAT)+(?:tIME)?IEND", re.DOTALL)
 
 
-def png_size(head: bytes) -> Size:
-    kind, width, height = struct.unpack_from(">4sII", head, 12)
-    if kind != b"IHDR":
+class Header(NamedTuple):
+    width: int
+    height: int
+    bit_depth: int
+    colour_type: int
+    is_interlaced: bool
+
+
+def png_header(content: bytes) -> Header:
+    if content[12:16] != b"IHDR":
         raise SyntaxError("it does not begin with its header")
-    return width, height
+    return Header(*struct.unpack_from(">IIBBxx?", content, 16))
 
 
 def png_chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
@@ -47,50 +56,31 @@ def without_bulky_metadata(content: bytes) -> bytes:
     return content if len(kept) == len(chunks) else b"".join([PNG_SIGNATURE, *kept])
 
 
-def decode_plain(content: bytes, header: Image.Image) -> np.ndarray | None:
+def check_pixel_data(content: bytes) -> None:
+    """kornia-rs skips the stream's checksum. Pillow often does too, and leaves rows that are missing black."""
+    header, needed = png_header(content), 0
+    for left, top, across, down in PASSES if header.is_interlaced else [(0, 0, 1, 1)]:
+        if columns := len(range(left, header.width, across)):
+            row_bytes = 1 + math.ceil(columns * CHANNELS[header.colour_type] * header.bit_depth / 8)
+            needed += row_bytes * len(range(top, header.height, down))
+    chunks = [chunk for kind, chunk in png_chunks(content) if kind == b"IDAT"]
+    packed = b"".join(chunk[8 : 8 + int.from_bytes(chunk[:4], "big")] for chunk in chunks)
+    size, has_checksum = inflated_size(packed, 2 * needed)
+    if size < needed or not has_checksum:
+        raise SyntaxError("its pixel data is too short, or does not match its checksum")
+
+
+def decode_plain(content: bytes, image: Image.Image) -> np.ndarray | None:
     """The pixels by kornia-rs, where Pillow is sure to give the same. Any doubt, and any failure, is left to Pillow."""
-    depth, _, _, _, interlaced = content[24:29]
-    if (
-        header.mode not in FAST_MODES
-        or depth != 8
-        or interlaced
-        or "transparency" in header.info
-        or active_threads() > MOST_THREADS
-    ):
-        return None
-    kinds = b"".join(kind for kind, _ in png_chunks(content))
-    # After the pixels, Pillow would find more to read: an orientation, another frame or a fault.
-    if (
-        not re.fullmatch(rb"IHDR(?:(?!IHDR|IDAT|.cTL|fdAT)....)*(?:IDAT)+(?:tIME)?IEND", kinds, re.DOTALL)
-        or not _kornia()
-    ):
+    header, kinds = png_header(content), b"".join(kind for kind, _ in png_chunks(content))
+    has_plain_pixels = image.mode in FAST_MODES and header.bit_depth == 8 and not header.is_interlaced
+    has_plain_chunks = PLAIN_CHUNKS.fullmatch(kinds) and "transparency" not in image.info
+    if not has_plain_pixels or not has_plain_chunks or active_threads() > MOST_THREADS:
         return None
     try:
-        return _kornia().decode_image_png_u8(content, header.size[::-1], FAST_MODES[header.mode])
+        from kornia_rs import io
+
+        check_pixel_data(content)
+        return io.decode_image_png_u8(content, (header.height, header.width), FAST_MODES[image.mode])
     except Exception:
         return None
-
-
-def check_pixel_chunks(content: bytes) -> None:
-    """Pillow skips their checksums, and would read a damaged page without a word."""
-    chunks = [chunk for kind, chunk in png_chunks(content) if kind == b"IDAT"]
-    if all(map(_is_intact, chunks)):
-        return
-    stream, packed = zlib.decompressobj(), b"".join(chunk[8 : 8 + int.from_bytes(chunk[:4], "big")] for chunk in chunks)
-    while not stream.eof and stream.decompress(packed, 2**24):  # It raises where its own checksum is wrong too.
-        packed = stream.unconsumed_tail
-    if not stream.eof:
-        raise SyntaxError("its pixel data does not match its checksum")
-
-
-def _is_intact(chunk: memoryview) -> bool:
-    return zlib.crc32(chunk[4:-4]).to_bytes(4, "big") == chunk[-4:]
-
-
-@cache
-def _kornia() -> Any:
-    try:
-        from kornia_rs import io as decoders
-    except ImportError:
-        return None
-    return decoders
