@@ -1,13 +1,15 @@
 """Masks as seg tokens, with codec weights that the tests make; and pictures of regions."""
 
+import io
 import json
+import sys
 import tracemalloc
 
 import numpy as np
 import pytest
 import torch
-from helpers import command, draw_page, tiny, write_pdf
-from PIL import Image
+from helpers import command, draw_page, saved, tiny, write_pdf
+from PIL import Image, ImageFilter
 
 from divedoc import Entity, Region
 from divedoc.base.files import sha256
@@ -69,6 +71,60 @@ def test_every_form_of_a_mask_gives_the_same_text(p, codec, mask):
     assert p.encode_regions([{"mask": mask, "label": "L"}], SIZE, codec) == TEXT
 
 
+def labelled(**areas):
+    values = np.zeros(MASK.shape, np.uint8)
+    for label, area in areas.items():
+        values[area] = int(label[1:])
+    return values
+
+
+BORDER = np.asarray(Image.fromarray(MASK).convert("L").filter(ImageFilter.MaxFilter(3))) > 0
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        labelled(_255=np.s_[:9], _1=MASK),
+        labelled(_255=BORDER, _20=MASK),
+        labelled(_255=MASK, _1=np.s_[5]),
+        labelled(_2=np.s_[:9], _1=MASK).astype(float),
+        labelled(_128=np.s_[:9], _255=MASK),
+        Image.fromarray(np.dstack([MASK, MASK[::-1] & ~MASK, MASK & False]) * np.uint8(255)),
+    ],
+    ids=["ignored area", "ignored border", "a thin line", "two labels", "grey levels", "colours"],
+)
+def test_a_mask_of_several_labels_is_refused(p, codec, page, mask):
+    with pytest.raises(ValueError, match=r"region 0 with several labels, \[.*pick one, as with np.asarray\(mask\) =="):
+        p.encode_regions([{"mask": mask}], SIZE, codec)
+    with pytest.raises(ValueError, match="several labels"):
+        p.draw_regions(page, [{"box": (1, 2, 30, 40)}], [mask])
+
+
+def test_soft_edges_are_no_labels(p, codec):
+    hard = Image.fromarray(MASK).convert("L")
+    blurred = [hard.filter(ImageFilter.GaussianBlur(radius)) for radius in (0.5, 2, 15)]
+    lossy = [Image.open(io.BytesIO(saved(hard, "JPEG", quality=quality))) for quality in range(10, 101, 5)]
+    smoothed = hard.resize((400, 600)).rotate(9).reduce(2), hard.resize((100, 150)).resize(SIZE, Image.BILINEAR)
+    for soft in *blurred, *lossy, *smoothed:
+        expected = p.encode_regions([{"mask": np.asarray(soft) >= 128}], SIZE, codec)
+        assert p.encode_regions([{"mask": soft}], SIZE, codec) == expected
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+def test_coco_s_run_lengths(p, codec, monkeypatch):
+    coco = pytest.importorskip("pycocotools.mask")
+    packed = coco.encode(np.asfortranarray(MASK, np.uint8))["counts"]
+    runs = np.diff([0, *np.flatnonzero(np.diff(MASK.ravel("F"))) + 1, MASK.size])
+    for counts in packed, packed.decode(), runs.tolist(), runs:
+        assert p.encode_regions([{"mask": {"size": [300, 200], "counts": counts}, "label": "L"}], SIZE, codec) == TEXT
+    for counts in runs[:-1].tolist(), [*runs, 9], [-1], None:
+        with pytest.raises(ValueError, match="not COCO's size and counts that fill it"):
+            p.encode_regions([{"mask": {"size": [300, 200], "counts": counts}}], SIZE, codec)
+    monkeypatch.setitem(sys.modules, "pycocotools", None)
+    with pytest.raises(ValueError, match="pip install pycocotools"):
+        p.encode_regions([{"mask": {"size": [300, 200], "counts": packed}}], SIZE, codec)
+
+
 @pytest.mark.parametrize("frame", ["page", "canvas"])
 @pytest.mark.parametrize("settings", [{}, {"layout": "stretch"}, {"do_align_long_axis": True}], ids=str)
 def test_masks_come_back_on_the_upright_page(codec, frame, settings):
@@ -106,7 +162,7 @@ def test_a_thousand_regions_need_no_more_memory_than_their_output(p, codec):
         ({"mask": MASK, "box": (150, 0, 190, 9)}, "outside its box"),
         ({"mask": MASK - 0.5}, "threshold it first"),
         ({"mask": MASK, "seg": range(16)}, "both a mask and a seg"),
-        ({"mask": {"counts": "abc"}}, "pass an array, an image or a polygon"),
+        ({"mask": "mask.png"}, "pass an array, an image or a polygon"),
         ({"label": "L"}, "no box"),
     ],
 )
@@ -135,6 +191,12 @@ def test_a_pickle_is_never_read(p, codec, tmp_path):
     np.savez(tmp_path / "pickled.npz", **dict(np.load(codec)) | {"encoder.0.bias": np.array([{}])})
     with pytest.raises(ValueError, match="is not a mask codec"):
         p.decode_masks(TEXT, SIZE, tmp_path / "pickled.npz")
+
+
+def test_a_real_label_mask(p, codec, data):
+    mask = Image.open(data / "hard/label_mask.png")
+    with pytest.raises(ValueError, match=r"several labels, \[1, 255\]"):
+        p.encode_regions([{"mask": mask}], mask.size, codec)
 
 
 def test_goldens_of_big_vision(p, data):

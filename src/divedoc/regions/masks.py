@@ -11,7 +11,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from ..base.boxes import Box, check_in_pixels
-from ..base.errors import BadType, BadValue
+from ..base.errors import BadType, BadValue, shown
+from ..base.limits import check_page_size
 from ..base.settings import Size
 from ..base.tensors import Array, as_array
 from ..base.threads import spans
@@ -20,8 +21,10 @@ from .codec import EDGE, CodecPath, load_codec
 from .loc_tokens import Region
 
 CHUNK = 32  # masks in the codec at once
+MOST_LABELS = 32  # A mask with more levels is a soft one.
+NOISE = 16  # A lossy format leaves levels this near to 0 and to 255.
 
-Mask = Image.Image | Array | Sequence[Any]  # as large as the page; or a polygon, or several
+Mask = Image.Image | Array | Mapping[str, Any] | Sequence[Any]  # pixels, COCO's run lengths, or polygons
 
 
 def whole_pixels(page_size: Size) -> Size:
@@ -69,8 +72,10 @@ def draw_masks(regions: Sequence[Region], plan: Plan, codec: CodecPath) -> np.nd
 
 
 def as_booleans(mask: Mask, owner: str) -> np.ndarray:
-    """Inside is True, any label but 0, or the upper half of 0..1 or of 0..255."""
-    if isinstance(mask, Image.Image):
+    """Inside is True, the one label besides 0, or the upper half of 0..1 or of 0..255."""
+    if isinstance(mask, Mapping):
+        mask = _from_run_lengths(mask, owner)
+    elif isinstance(mask, Image.Image):
         is_cut_out = "A" in mask.getbands() and np.asarray(mask.getchannel("A")).min() < 255
         mask = np.asarray(
             mask.getchannel("A") if is_cut_out else mask.convert("L") if len(mask.getbands()) > 1 else mask
@@ -83,12 +88,45 @@ def as_booleans(mask: Mask, owner: str) -> np.ndarray:
     if values.dtype.kind not in "uif" or not values.size or not values.min() >= 0:
         raise BadValue(f"has a mask on {owner} with other values than booleans, 0..1 or 0..255; threshold it first")
     highest = values.max()
+    if highest > 1 and len(levels := np.unique(values[values > 0])) > 1 and not _is_soft(values, levels):
+        raise BadValue(
+            f"has a mask on {owner} with several labels, {shown(levels.tolist())}; "
+            f"pick one, as with np.asarray(mask) == {levels[0]:g}, or all of them with > 0"
+        )
     return values >= 128 if highest >= 128 else values >= 0.5
+
+
+def _is_soft(values: np.ndarray, levels: np.ndarray) -> bool:
+    """Whether its levels above 0 are degrees of one mask, up to 255. A few that fill flat areas are labels."""
+    if levels[-1] < 128 or levels[-2] < NOISE:
+        return False
+    if len(levels) > MOST_LABELS or levels[-2] > 255 - NOISE:
+        return True
+    inner = values[:-1, :-1]
+    is_partial = (inner > 0) & (inner < levels[-1])
+    is_flat = is_partial & (inner == values[1:, :-1]) & (inner == values[:-1, 1:])
+    return 2 * is_flat.sum() <= is_partial.sum()
+
+
+def _from_run_lengths(mask: Mapping[str, Any], owner: str) -> np.ndarray:
+    try:
+        from pycocotools import mask as coco
+    except ImportError:
+        raise BadValue(f"has a run-length mask on {owner}, which needs pycocotools: pip install pycocotools") from None
+    with suppress(LookupError, OverflowError, TypeError, ValueError):
+        (height, width), counts = map(int, mask["size"]), mask["counts"]
+        check_page_size(width, height)
+        runs = {"size": [height, width], "counts": counts.encode() if isinstance(counts, str) else counts}
+        runs = runs if isinstance(counts, (str, bytes)) else coco.frPyObjects(runs, height, width)
+        values = coco.decode(runs)
+        if coco.encode(values)["counts"] == runs["counts"]:  # Runs that fall short leave the rest uninitialised.
+            return values
+    raise BadValue(f"has a dict as the mask on {owner}, but not COCO's size and counts that fill it; pass an array")
 
 
 def _as_image(mask: Mask, size: Size, owner: str) -> tuple[Image.Image, tuple[int, int]]:
     """Ones and zeros for the part of the page that holds the mask, and that part's corner."""
-    if isinstance(mask, (Mapping, str, bytes)):
+    if isinstance(mask, (str, bytes)):
         raise BadType(f"has a {type(mask).__name__} as the mask on {owner}; pass an array, an image or a polygon")
     if polygons := _polygons(mask, size):
         return _filled(polygons, size, owner)
