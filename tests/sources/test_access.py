@@ -5,13 +5,16 @@ import gzip
 import os
 import pickle
 import socket
+import ssl
 import threading
 import time
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 import numpy as np
 import pytest
+import trustme
 from helpers import assert_same, assistant, draw_page, pixels, saved, tiny, user
 
 from divedoc import DIVEdocProcessor
@@ -107,13 +110,91 @@ class Site(BaseHTTPRequestHandler):
         pass
 
 
+class Proxy(Site):
+    """It answers plain requests itself, and ends a tunnel in its own TLS, so it connects to nothing."""
+
+    def do_GET(self):
+        self.server.requests.append(self.requestline)
+        super().do_GET()
+
+    def do_CONNECT(self):
+        self.server.requests.append(self.requestline)
+        self.send_response(200)
+        self.end_headers()
+        with self.server.tls.wrap_socket(self.connection.dup(), server_side=True) as tunnel:
+            Proxy(tunnel, self.client_address, self.server)
+
+
+@contextmanager
+def serving(handler, tls=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url, server.logins, server.requests = f"http://127.0.0.1:{server.server_port}", [], []
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_of_the_machine(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
 @pytest.fixture
 def site():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
-        server.url, server.logins = f"http://127.0.0.1:{server.server_port}", []
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with serving(Site) as server:
         yield server
-        server.shutdown()
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    """A server's context for the name pages.test, from an authority that this process trusts."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("pages.test").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    return context
+
+
+@pytest.fixture
+def on_loopback(monkeypatch):
+    """Every name resolves to loopback, which passes for a public address."""
+    look_up = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _host, *rest, **options: look_up("127.0.0.1", *rest, **options))
+    monkeypatch.setattr(download, "is_public", lambda _address: True)
+
+
+@pytest.mark.parametrize("allowed_hosts", [[], ["pages.test", "other.test"]], ids=["public", "allowed"])
+def test_https_checks_the_certificate_against_the_name(p, tls, on_loopback, allowed_hosts, monkeypatch):
+    with serving(Site, tls) as site:
+        url = f"https://pages.test:{site.server_port}/a"
+        np.testing.assert_array_equal(pixels(p, url, allowed_hosts=allowed_hosts), pixels(p, PAGE))
+        with pytest.raises(ValueError, match=r"could not be fetched .*Hostname mismatch"):
+            p(url.replace("pages", "other"), allowed_hosts=allowed_hosts)
+        monkeypatch.delenv("SSL_CERT_FILE")
+        with pytest.raises(ValueError, match=r"could not be fetched .*certificate verify failed"):
+            p(url, allowed_hosts=allowed_hosts)
+    assert len(site.logins) == 1
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_proxy_serves_only_allowed_hosts(p, tls, on_loopback, scheme, monkeypatch):
+    with serving(Proxy) as proxy, serving(Site, tls if scheme == "https" else None) as site:
+        proxy.tls, place = tls, f"pages.test:{site.server_port}"
+        monkeypatch.setenv(f"{scheme}_proxy", proxy.url)
+        expected = pixels(p, f"{scheme}://{place}/a")
+        assert len(site.logins) == 1 and not proxy.requests
+        np.testing.assert_array_equal(pixels(p, f"{scheme}://{place}/a", allowed_hosts=[place]), expected)
+        requests = [line.rpartition(" ")[0] for line in proxy.requests]
+        assert requests == {"http": [f"GET http://{place}/a"], "https": [f"CONNECT {place}", "GET /a"]}[scheme]
+        assert len(site.logins) == 1
+        monkeypatch.setenv("no_proxy", "pages.test")
+        p(f"{scheme}://{place}/a", allowed_hosts=[place])
+        assert len(site.logins) == 2
 
 
 @pytest.mark.parametrize("name", ["scan.png", "März scan.png", "gzip", "to?/scan.png"])
