@@ -2,6 +2,7 @@
 
 import base64
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -91,6 +92,14 @@ FORMS = {
 def test_lossless_forms_are_exact(p, form):
     source, clean = FORMS[form]
     np.testing.assert_array_equal(p(source, "q", return_tensors="np").pixel_values, pixels(p, clean.convert("RGB")))
+
+
+def test_a_12_bit_tiff_is_scaled_by_its_own_white(p):
+    """Pillow writes none, so an 8-bit file's tags are changed: two pixels take three bytes."""
+    content = saved(Image.frombytes("L", (3, 2), bytes.fromhex("fff000 808101")), "TIFF")
+    for tag, kind, old, new in (256, 4, 3, 2), (258, 3, 8, 12):
+        content = content.replace(struct.pack("<HHII", tag, kind, 1, old), struct.pack("<HHII", tag, kind, 1, new))
+    assert np.asarray(p.load_pages(content)[0])[..., 0].tolist() == [[255, 0], [128, 16]]
 
 
 @pytest.mark.parametrize(("mode", "format"), [("RGB", "JPEG"), ("CMYK", "JPEG"), ("RGB", "WEBP"), ("RGB", "PDF")])
