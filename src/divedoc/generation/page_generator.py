@@ -102,9 +102,12 @@ class PageGenerator:
             )
         return row
 
+    def parts(self, page: Document) -> list[Part]:
+        return decode_parts(page, self.call.settings, split=self.split_long_pages)
+
     def replies(self, work: Work) -> Generator[list[Reply] | InputError, None, None]:
         """For each text on each page, in order: a reply from each part of the page, or the error that it met."""
-        pages = prefetched(work, lambda job: decode_parts(job[0], self.call.settings, split=self.split_long_pages))
+        pages = prefetched(work, lambda job: self.parts(job[0]))
         prompts = (prompt for (_, texts), decoding in pages for prompt in self._prompts(decoding, texts))
         with closing(pages), _evaluating(self.model), _explaining_memory():
             while batch := list(islice(prompts, self.batch_size)):
@@ -187,7 +190,8 @@ def _input_device(model: PreTrainedModel) -> torch.device:
 def _evaluating(model: PreTrainedModel) -> Iterator[None]:
     """Turn dropout off for the time being. A model in the midst of training goes on as it was."""
     training = [module for module in model.modules() if module.training]
-    model.eval()
+    for module in training:
+        module.training = False
     try:
         yield
     finally:
