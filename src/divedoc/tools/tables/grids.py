@@ -91,14 +91,18 @@ def _trimmed(cell: object) -> object:
 
 
 def _column_name(cell: object, own_columns: Collection[str]) -> str | None:
-    """
-    >>> [_column_name(cell, ["Frage"]) for cell in ("Question ID", "questionId", "Image 2", "Frage", "Doc type")]
-    ['question_id', 'question_id', 'image_2', 'Frage', 'Doc type']
-    """
     if cell is None:
         return None
-    name = str(cell)
-    if name in own_columns or len(name) > LONGEST_USUAL_NAME:  # Any cell is tried as a name, even a page in base64.
+    return str(cell) if cell in own_columns else usual_name(str(cell))
+
+
+def usual_name(name: str) -> str:
+    """The key under which a header's column is found in the rows.
+
+    >>> [usual_name(name) for name in ("Question ID", "questionId", "Image 2", "Doc type")]
+    ['question_id', 'question_id', 'image_2', 'Doc type']
+    """
+    if len(name) > LONGEST_USUAL_NAME:  # Any cell is tried as a name, even a page in base64.
         return name
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)
     usual = "_".join(re.findall(r"[a-z]+|\d+", spaced.lower()))
