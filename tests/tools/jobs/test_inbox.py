@@ -94,3 +94,8 @@ def test_no_documents_at_all():
     assert found("empty", "in") == (DOCUMENTS, 2)
     with pytest.raises(ValueError, match=r"no PDF or image in empty, in/\*.txt, and skipped 1 other file;"):
         found("empty", "in/*.txt")
+
+
+def test_ignored_files_are_neither_taken_nor_counted():
+    inbox = find_documents(["in", "in/notes.txt"], ignored=[Path("in/notes.txt").absolute(), Path("in/may [1]/scan")])
+    assert (inbox.files, inbox.skipped) == (list(map(Path, DOCUMENTS)), 0)

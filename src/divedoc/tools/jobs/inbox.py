@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -30,10 +30,11 @@ class Inbox:
     skipped: int  # files that are neither hidden nor documents
 
 
-def find_documents(paths: Sequence[str]) -> Inbox:
+def find_documents(paths: Sequence[str], ignored: Iterable[Path] = ()) -> Inbox:
     """Each file once, in the order of `paths`, and within a folder by name.
 
-    A file that is named outright is taken whatever its suffix.
+    A file that is named outright is taken whatever its suffix. `ignored` files, such as a command's own outputs, are
+    neither taken nor counted.
     """
     documents: dict[str, Path] = {}  # by real path
     others = set()
@@ -48,6 +49,9 @@ def find_documents(paths: Sequence[str]) -> Inbox:
                 documents.setdefault(os.path.realpath(path), path)
             else:
                 others.add(os.path.realpath(path))
+    for real_path in map(os.path.realpath, ignored):
+        documents.pop(real_path, None)
+        others.discard(real_path)
     skipped = len(others - documents.keys())
     if not documents:
         raise ValueError(
