@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 import torch
-from helpers import ROOT, draw_page, lively_stub, saved
+from helpers import ROOT, draw_page, lively_stub, noise, saved
+from PIL import Image
 
 from divedoc.tools.cli.serve_command import EXTRA_MODULES
 
@@ -24,6 +25,7 @@ PAGES = [draw_page(9 * seed) for seed in range(4)]
 PNG = saved(PAGES[0], "PNG")
 TIFF = saved(PAGES[0], "TIFF", save_all=True, append_images=PAGES[1:])
 PDF = saved(PAGES[0], "PDF", save_all=True, append_images=PAGES[1:])
+LONG_PNG = saved(Image.fromarray(noise(64, 330)), "PNG")  # The tiny canvas takes it in seven parts.
 CUT_PNG = PNG[: len(PNG) // 2]  # Its header is whole, so the fault shows only when the page is decoded.
 
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 from helpers import assistant, lively_stub, user
-from serving import CUT_PNG, NEW_TOKENS, PAGES, PDF, PNG, Brake, error_of, http, saying, served
+from serving import CUT_PNG, LONG_PNG, NEW_TOKENS, PAGES, PDF, PNG, Brake, error_of, http, saying, served
 
 openai = pytest.importorskip("openai")
 SAID = "€9.50 ☕ and\n\nmore"
@@ -110,6 +110,15 @@ def test_text_is_sent_while_the_model_works(p):
         assert next(chunks).choices[0].delta.content == "P"
         brake.release()
         assert streamed_text(chunks) == "aid"
+
+
+def test_a_long_page_streams_only_the_answer_of_its_best_part(p, expected):
+    answer = expected(LONG_PNG, "Who?")
+    assert len({candidate.text for candidate in answer.candidates}) > 1
+    with served(p, lively_stub(p)) as port, client_of(port) as client:
+        *chunks, last = complete(client, LONG_PNG, stream=True, stream_options={"include_usage": True})
+    assert streamed_text(chunks) == answer.text
+    assert last.usage.prompt_tokens == len(answer.candidates) * len(p(PNG, "Who?").input_ids[0])
 
 
 def test_a_model_that_searches_beams_can_be_streamed(p, expected):

@@ -61,8 +61,8 @@ async def _stream(service: Service, asked: ChatRequest, job: Job, head: dict[str
         report(head | {"choices": [{"index": 0, "delta": role | delta, "finish_reason": None, **ending}]})
         role.clear()  # Only the first chunk names it.
 
-    live = LiveText(job.generator, lambda text: send({"content": text}))
-    if job.has_one_candidate:  # Otherwise the best answer is known only at the end.
+    live = LiveText(job, lambda text: send({"content": text}))
+    if service.model.generation_config.num_beams in (None, 1):  # Beam search takes no streamer.
         job.generator.options["streamer"] = live
     done = await service.queue.run(partial(_complete, asked, job))
     live.send_up_to(done.text)

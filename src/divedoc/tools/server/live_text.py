@@ -7,19 +7,21 @@ from collections.abc import Callable
 import torch
 
 from ...generation.decoding import answer_text
-from ...generation.page_generator import PageGenerator
+from .service import Job
 
 
 class LiveText:
     """A `streamer` for `generate`. It holds back whatever a later token could still change."""
 
-    def __init__(self, generator: PageGenerator, on_text: Callable[[str], object]) -> None:
-        self.stops, self.end_ids, self.on_text = generator.stops, generator.end_ids, on_text
+    def __init__(self, job: Job, on_text: Callable[[str], object]) -> None:
+        self.job, self.on_text = job, on_text
+        self.stops, self.end_ids = job.generator.stops, job.generator.end_ids
         self.ids: list[int] = []
         self.sent = ""
 
     def put(self, ids: torch.Tensor) -> None:
-        if ids.ndim > 1:  # The prompt comes first, and only it has rows.
+        is_prompt = ids.ndim > 1
+        if is_prompt or not self.job.has_one_candidate():  # The best of several is known only at the end.
             return
         self.ids += [id_ for id_ in ids.tolist() if id_ not in self.end_ids]
         text = answer_text(self.ids, self.stops, skip_special_tokens=False)

@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from ...base.errors import InputError, counted, naming
 from ...batches.example import Text
 from ...generation.page_generator import PageGenerator, Reply
+from ...generation.parts import Part
 from ...pages.documents import Document, PageSource
 from ...processing import DIVEdocProcessor
 from .errors import Refusal
@@ -34,19 +35,38 @@ def check_prompt_length(characters: int) -> None:
         raise Refusal(400, message, "too_many_tokens")
 
 
+def check_pages(count: int, limit: int, subject: str = "the request") -> None:
+    if count > limit:
+        message = f"{subject} has over {counted(limit, 'page')}, the server's limit; send or pick fewer"
+        raise Refusal(413, message, "too_many_pages")
+
+
+class RequestGenerator(PageGenerator):
+    """For one request. Each part of a very long page costs as much as a page, so it counts as one."""
+
+    def __init__(self, processor: DIVEdocProcessor, model: PreTrainedModel, max_pages: int, **options: Any) -> None:
+        # One page fills a device, so a larger batch would only take more memory.
+        super().__init__(processor, model, batch_size=1, **options)
+        self.max_pages, self.part_count = max_pages, 0
+
+    def parts(self, page: Document) -> list[Part]:
+        parts = super().parts(page)
+        self.part_count += len(parts)
+        check_pages(self.part_count, self.max_pages, "with its long pages cut into parts, the request")
+        return parts
+
+
 @dataclass(frozen=True)
 class Job:
     """A request that is within the limits. Its pages are not decoded yet."""
 
-    generator: PageGenerator
+    generator: RequestGenerator
     pages: Sequence[Document]  # of one page each
     text: Text
 
-    @property
     def has_one_candidate(self) -> bool:
-        """Whether the tokens that the model generates are sure to be the answer."""
-        beams = self.generator.model.generation_config.num_beams or 1
-        return len(self.pages) == 1 and beams == 1
+        """Whether the model gives only one reply. That is known once it has begun, since a page may be cut."""
+        return len(self.pages) == self.generator.part_count == 1
 
     def replies(self, on_page: Callable[[int], object] = lambda pages_read: None) -> list[list[Reply]]:
         """Each page's replies. Call it through the model's queue."""
@@ -71,17 +91,16 @@ class Service:
         self.max_new_tokens = PageGenerator(processor, model, max_new_tokens=settings.max_new_tokens).max_new_tokens
         self.queue = ModelQueue(model)
 
-    def generator(self, max_new_tokens: int | None, **options: Any) -> PageGenerator:
+    def generator(self, max_new_tokens: int | None, **options: Any) -> RequestGenerator:
         if max_new_tokens is not None and max_new_tokens > self.max_new_tokens:
             message = f"the request's new tokens are over the server's limit of {self.max_new_tokens:,}; ask for fewer"
             raise Refusal(400, message, "too_many_tokens")
-        max_new_tokens = max_new_tokens or self.max_new_tokens
-        # One page fills a device, so a larger batch would only take more memory.
-        return PageGenerator(self.processor, self.model, max_new_tokens=max_new_tokens, batch_size=1, **options)
+        options["max_new_tokens"] = max_new_tokens or self.max_new_tokens
+        return RequestGenerator(self.processor, self.model, self.settings.max_pages, **options)
 
     def open(self, sources: Sequence[PageSource], password: str | None = None) -> Iterable[Document]:
         """Each source's document. What is fetched counts towards the limit on the body."""
-        self._check_pages(len(sources))
+        check_pages(len(sources), self.settings.max_pages)
         size = 0
         for source in sources:
             check_cancelled()
@@ -91,19 +110,12 @@ class Service:
                 raise too_large("the request's files are", self.settings)
             yield document
 
-    def job(self, generator: PageGenerator, text: Text, documents: Iterable[Document]) -> Job:
+    def job(self, generator: RequestGenerator, text: Text, documents: Iterable[Document]) -> Job:
         """Bad text is refused before any document is opened."""
         with naming("the prompt"):
             generator.tokens(text)
         pages: list[Document] = []
         for document in documents:
-            self._check_pages(len(pages) + len(document))
+            check_pages(len(pages) + len(document), self.settings.max_pages)
             pages += (document[index : index + 1] for index in range(len(document)))
         return Job(generator, pages, text)
-
-    def _check_pages(self, count: int) -> None:
-        if count > self.settings.max_pages:
-            limit = counted(self.settings.max_pages, "page")
-            raise Refusal(
-                413, f"the request has over {limit}, the server's limit; send or pick fewer", "too_many_pages"
-            )
