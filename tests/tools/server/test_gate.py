@@ -1,5 +1,6 @@
 """Who may ask, what they can reach, and the limits."""
 
+import itertools
 import socket
 import threading
 from functools import partial
@@ -7,9 +8,14 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 from helpers import lively_stub
-from serving import PDF, PNG, TIFF, Brake, error_of, http, sent, served, wait_until
+from serving import LONG_PNG, PDF, PNG, TIFF, Brake, error_of, http, sent, served, wait_until
+from starlette.applications import Starlette
+from starlette.responses import StreamingResponse
+from starlette.routing import Route
 
 from divedoc.sources import download
+from divedoc.tools.server.gate import Gate
+from divedoc.tools.server.settings import ServerSettings
 
 ASK = http.ask(PNG, "Who?")
 HEALTH = http.Request("GET", "/health")
@@ -95,12 +101,23 @@ def test_a_large_body_is_refused_before_it_is_sent(port):
 def test_too_many_pages_are_refused(port):
     for request in http.chat("Who?", PDF, PNG), http.chat("Who?", *[PNG] * 5), http.ask(TIFF, "Who?", pages="0-3,0"):
         assert error_of(http.send(port, request), 413)["code"] == "too_many_pages"
+    assert "cut into parts" in error_of(http.send(port, http.ask(LONG_PNG, "Who?")), 413)["message"]
 
 
 def test_an_upload_that_stalls_gives_up_its_place(p):
-    with served(p, lively_stub(p), upload_seconds=0.05, max_queue=0) as port:
+    with served(p, lively_stub(p), transfer_seconds=0.05, max_queue=0) as port:
         error_of(http.send(port, ASK.with_headers(**{"Content-Length": str(len(ASK.body) + 1)})), 408)
         assert http.send(port, UNREADABLE).status == 400
+
+
+def test_a_client_that_stops_reading_gives_up_its_place():
+    async def endless(request):
+        return StreamingResponse(itertools.repeat(bytes(2**20)))
+
+    gate = Gate(Starlette(routes=[Route("/ask", endless, methods=["POST"])]), ServerSettings(transfer_seconds=0.2), ())
+    with http.serving(gate) as port, sent(port, ASK) as connection, connection.getresponse() as unread:
+        assert unread.status == 200
+        wait_until(lambda: gate.admitted == 0)
 
 
 def test_a_full_queue_refuses_while_health_answers(p, expected):

@@ -55,7 +55,7 @@ def create_app(
     ]
     return Starlette(
         routes=routes,
-        middleware=[Middleware(Gate, service.settings, public.keys())],
+        middleware=[Middleware(Gate, settings=service.settings, public_paths=public.keys())],
         exception_handlers={HTTPException: _http_error},
     )
 

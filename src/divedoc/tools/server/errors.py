@@ -7,6 +7,7 @@ import logging
 from typing import Any
 
 from pydantic import ValidationError
+from python_multipart.exceptions import FormParserError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
@@ -34,6 +35,8 @@ class Refusal(Exception):
             return cls(400, one_line(error))
         if isinstance(error, ValidationError):
             return cls._of_parameter(error)
+        if isinstance(error, FormParserError):
+            return cls(400, "the body is not a valid multipart form; let an HTTP client build it, as curl -F does")
         if isinstance(error, HTTPException):
             return cls(error.status_code, error.detail)
         logger.error("A request failed", exc_info=error)

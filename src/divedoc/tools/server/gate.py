@@ -58,13 +58,13 @@ class Gate:
 
     async def _read_body(self, request: Request) -> Message:
         chunks, size = [], 0
-        with anyio.move_on_after(self.settings.upload_seconds):
+        with anyio.move_on_after(self.settings.transfer_seconds):
             async for chunk in request.stream():
                 chunks.append(chunk)
                 size += len(chunk)
                 self._check_size(size)
             return {"type": "http.request", "body": b"".join(chunks)}
-        raise Refusal(408, f"the body took over {self.settings.upload_seconds:g} seconds to arrive; send it again")
+        raise Refusal(408, f"the body took over {self.settings.transfer_seconds:g} seconds to arrive; send it again")
 
     def _check_size(self, size: int) -> None:
         if size > self.settings.max_body_bytes:
@@ -76,6 +76,12 @@ class Gate:
                 await anyio.sleep_forever()
             return unread.pop()
 
+        async def send_in_time(message: Message) -> None:
+            with anyio.move_on_after(self.settings.transfer_seconds) as deadline:
+                await send(message)
+            if deadline.cancelled_caught:  # A client that stops reading must not keep its place in the queue.
+                tasks.cancel_scope.cancel()
+
         async def cancel_on_disconnect() -> None:
             await receive()  # After the body, the only message left is that the client has gone.
             tasks.cancel_scope.cancel()
@@ -83,9 +89,9 @@ class Gate:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(cancel_on_disconnect)
             try:
-                await self.app(scope, replay, send)
+                await self.app(scope, replay, send_in_time)
             except Exception as error:  # The task group would wrap it in an exception group.
-                await Refusal.of(error).response()(scope, replay, send)
+                await Refusal.of(error).response()(scope, replay, send_in_time)
             tasks.cancel_scope.cancel()
 
 

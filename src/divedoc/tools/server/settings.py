@@ -15,7 +15,7 @@ class ServerSettings:
     max_pages: int = MAX_ROW_PAGES
     max_new_tokens: int | None = None  # By default the model's own limit, as in `answer`.
     max_queue: int = 32  # requests that wait, beside the one that the model works on
-    upload_seconds: float = 120
+    transfer_seconds: float = 120  # for a client to send its body, or to take a piece of the reply
     allowed_hosts: Sequence[str] = ()
     codec: Path | None = None
 
