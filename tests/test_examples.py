@@ -62,7 +62,7 @@ def test_ray_extracts_as_extract_does(toy, tmp_path):
     run_ray(tmp_path, inbox, tmp_path / "ray.jsonl", "--extract", *options)
     assert command("extract", inbox, "-o", tmp_path / "alone.jsonl", *options) == 0
     expected = [
-        row | {"total_confidence": pytest.approx(row["total_confidence"], rel=1e-4)}
+        row | {"total_confidence": row["total_confidence"] and pytest.approx(row["total_confidence"], rel=1e-4)}
         for row in lines_of(tmp_path / "alone.jsonl")
     ]
     assert lines_of(tmp_path / "ray.jsonl") == expected and len(expected) == 10
