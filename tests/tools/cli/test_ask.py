@@ -5,8 +5,10 @@ import json
 import shutil
 import sys
 
+import pytest
 from helpers import command, lively_stub
-from scripted import PAGES, SHORT
+from scripted import PAGES, SHORT, write_rows
+from tqdm import tqdm
 
 from divedoc import get_processor
 from divedoc.hub.pins import MODEL
@@ -19,7 +21,8 @@ def test_ask_names_the_file_and_its_own_page_number(p, toy, folder, capsys):
     printed = capsys.readouterr()
     place = {"file": "all.tif", "page_index": expected.page_index + 1, "is_complete": expected.is_complete}
     assert json.loads(printed.out) == [
-        {"question": "Who?", "answer": expected.text, "confidence": expected.confidence} | place
+        {"question": "Who?", "answer": expected.text, "confidence": pytest.approx(expected.confidence, rel=1e-4)}
+        | place
     ]
     assert "2/2" in printed.err
     assert command(*arguments) == 0
@@ -73,3 +76,34 @@ def test_runners_up_and_a_least_confidence(toy, folder, script, capsys):
     assert (found["answer"], round(found["confidence"], 4)) == (None, 0.9)
     printed = ask("--top", 9, "--min-confidence", 0.5)
     assert printed.index("Bob") < printed.index("Ann") and "Cy" not in printed and "confidence 0.30" in printed
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("ask", "all.tif", "-q", "a"),
+        ("evaluate", "rows.jsonl", "-o", "out"),
+        ("extract", "all.tif", "--field", "a=a", "-o", "out.csv"),
+    ],
+)
+def test_each_command_names_its_device_and_type_and_the_time_left(arguments, toy, folder, capsys, monkeypatch, encoded):
+    write_rows(folder / "rows.jsonl", [{"image": "all.tif", "question": "a"}])
+    steps, update = [], tqdm.update
+
+    def watched(bar, count=1):
+        steps.extend([(count, len(encoded))] * (bar.desc == "answering"))
+        update(bar, count)
+
+    monkeypatch.setattr(tqdm, "update", watched)
+    assert command(*arguments, "--model", toy, *SHORT, "--device", "cpu", "--dtype", "bfloat16") == 0
+    printed = capsys.readouterr().err
+    assert "the device cpu and the type bfloat16" in printed and "00:00 left" in printed
+    assert steps == [(1, 1), (2, 3)]
+
+
+def test_several_questions_get_their_own_answers(toy, folder, script, capsys):
+    script({"a": [(("a0", 0.5),), (("a1", 0.9),), (("a2", 0.1),)], "b": [(("b0", 0.5),), (("b1", 0.1),), "b2"]})
+    assert command("ask", "all.tif", "-q", "a", "-q", "b", "--model", toy, "--json") == 0
+    assert [each["answer"] for each in json.loads(capsys.readouterr().out)] == ["a1", "b2"]
+    assert "question 2 has 100," in command("ask", "0.png", "-q", "a", "-q", "x" * 100_000, "--model", toy)
+    assert "cut.png is truncated" in command("ask", "cut.png", "-q", "a", "--model", toy)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
-from tqdm import tqdm
 
-from ...generation.answering import Answer, answer_documents
-from ...generation.page_generator import PageGenerator
+from ...base.errors import InputError, naming
+from ...generation.answering import Answer, best_answer
+from ...generation.page_generator import PageGenerator, Reply
 from ...pages.documents import Document
 from ...processing import DIVEdocProcessor
 from ...sources.source_file import source_name
+from ...tokens.marks import MarkedText
 from ..jobs.checkpoints import Checkpoint
+from ..jobs.progress import progress_bar, show_placement
 from .arguments import PageFiles
 from .preview import contact_sheet, with_regions
 
@@ -77,9 +80,32 @@ def ask_files(
         for file, document in documents.items()
         for n in range(len(document))
     ]
+    show_placement(*checkpoint.placement(device, dtype))
     generator = PageGenerator(checkpoint.processor, checkpoint.load(device, dtype), max_new_tokens=max_new_tokens)
-    answers = answer_documents(generator, [(tqdm([page for _, page in pages], "reading", unit=" pages"), questions)])
-    return [Found(question, answer, pages) for question, answer in zip(questions, answers, strict=True)]
+    replies = _replies(generator, [page for _, page in pages], questions)
+    return [
+        Found(question, best_answer(replies[index :: len(questions)]), pages)
+        for index, question in enumerate(questions)
+    ]
+
+
+def _replies(generator: PageGenerator, pages: Sequence[Document], questions: Sequence[str]) -> list[list[Reply]]:
+    """Page by page, and on each page question by question."""
+    texts = [MarkedText(question) for question in questions]
+    for number, text in enumerate(texts, 1):
+        with naming(f"question {number}"):
+            generator.tokens(text)  # A bad question fails before any page is read.
+    found: list[list[Reply]] = []
+    with progress_bar(len(pages) * len(texts)) as bar:
+        for stretch in pages[:1], pages[1:]:  # The first page shares no batch, so the time left is known after it.
+            arriving = generator.replies((page, texts) for page in stretch)
+            while batch := list(islice(arriving, generator.batch_size)):
+                for replies in batch:
+                    if isinstance(replies, InputError):
+                        raise replies
+                    found.append(replies)
+                bar.update(len(batch))
+    return found
 
 
 def draw_answers(processor: DIVEdocProcessor, found: Sequence[Found], codec: Path | None) -> Image.Image:

@@ -8,8 +8,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from tqdm import tqdm
-
 from ...base.errors import BadValue
 from ...base.files import file_digest, json_bytes, sha256, write_file
 from ...batches.call import Call
@@ -18,6 +16,7 @@ from ...sources.source_file import File
 from ...tokens.conversation import Conversation
 from .journal import Journal, open_journal
 from .page_answers import PageAnswer
+from .progress import progress_bar, show_placement
 from .worker import Outcomes, PageFile, PageRef, PageTask, Worker, stamp_of
 
 # How tasks reach workers. The default answers them in this process; examples/ray_shards.py has another.
@@ -77,7 +76,7 @@ class Run:
         if tasks:  # With nothing left to ask, the model is not even loaded.
             self._outcomes = iter(spread(self._worker, tasks))
             total = sum(len(task.prompts) for task in tasks)
-            self._progress = self._cleanup.enter_context(tqdm(desc="answering", total=total, unit=" answers"))
+            self._progress = self._cleanup.enter_context(progress_bar(total))
 
     def answers(self, pages: Sequence[PageRef], prompt: Prompt) -> list[PageAnswer] | str:
         """Those of all the pages in order, or else the first error."""
@@ -99,7 +98,8 @@ class Run:
         if task := self._tasks.get(identity):
             task.prompts.update(missing)
         else:
-            self._tasks[identity] = PageTask(page, missing) if missing else None
+            is_first = identity == next(iter(self._tasks), identity)
+            self._tasks[identity] = PageTask(page, missing, is_first) if missing else None
         return len(missing)
 
     def _save(self, outcomes: Outcomes) -> None:
@@ -133,4 +133,5 @@ def open_run(worker: Worker, call: Call, journal_path: Path) -> Iterator[Run]:
     copies = journal_path.absolute().with_name(f".{journal_path.name}.pages")
     with open_journal(journal_path) as journal, ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, copies, ignore_errors=True)
+        show_placement(worker.device, worker.dtype)
         yield Run(worker, call, journal, copies, cleanup)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from ...generation.page_generator import BATCH_SIZE, PageGenerator, Reply
 from ...pages.documents import Document, open_document
 from ...tokens.conversation import Conversation
 from .checkpoints import Checkpoint
+from .progress import dtype_name
 from .structured import key_confidences
 
 ROW_FAULTS = (ValueError, TypeError, FileNotFoundError)  # These spoil one row or file. Any other error ends the run.
@@ -40,6 +41,7 @@ class PageRef(NamedTuple):
 class PageTask(NamedTuple):
     page: PageRef
     prompts: dict[str, Conversation]  # by their keys in the journal
+    is_first: bool = False  # The first page shares no batch, so that the time left is known after one page.
 
 
 def stamp_of(path: Path) -> Stamp:
@@ -58,30 +60,28 @@ class Worker:
     batch_size: int = BATCH_SIZE
     password: str | None = None
 
-    @property
-    def dtype_name(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
-
     @cached_property
     def settings(self) -> dict[str, object]:
         """All that decides a reply, besides the prompt and the page."""
         return {
             "model": self.checkpoint.digest(),
             "device": self.device.type,
-            "dtype": self.dtype_name,
+            "dtype": dtype_name(self.dtype),
             "max_new_tokens": self.max_new_tokens,
         }
 
     @cached_property
     def generator(self) -> PageGenerator:
-        model = self.checkpoint.load(str(self.device), self.dtype_name)
+        model = self.checkpoint.load(str(self.device), dtype_name(self.dtype))
         return PageGenerator(
             self.checkpoint.processor, model, max_new_tokens=self.max_new_tokens, batch_size=self.batch_size
         )
 
     def __call__(self, tasks: Iterable[PageTask]) -> Iterator[Outcomes]:
         """The outcomes of each batch, as it is done. The model is loaded before this returns."""
-        return self._outcomes(self.generator, tasks)
+        generator = self.generator
+        stretches = groupby(tasks, key=lambda task: task.is_first)
+        return (outcomes for _, stretch in stretches for outcomes in self._outcomes(generator, stretch))
 
     def _outcomes(self, generator: PageGenerator, tasks: Iterable[PageTask]) -> Iterator[Outcomes]:
         open_file = lru_cache(maxsize=1)(self._open)  # A file's pages come one after another.
@@ -89,7 +89,7 @@ class Worker:
         unopened: deque[Outcomes] = deque()
 
         def work() -> Iterator[tuple[Document, list[Conversation]]]:
-            for (file, number), prompts in tasks:
+            for (file, number), prompts, _ in tasks:
                 try:
                     page = open_file(file)[number : number + 1]
                 except ROW_FAULTS as error:
