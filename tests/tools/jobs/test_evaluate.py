@@ -123,9 +123,11 @@ def test_the_tables_of_vlmevalkit(evaluate, script, folder):
     page = base64.b64encode(saved(PAGES[0], "JPEG")).decode()
     cells = [(page, "How many?", ["14", "fourteen"]), (7, "Years?", [1, 2]), ("0.png", "How many?", '["a", "b"]')]
     frame = pd.DataFrame(cells, [7, 8, 9], ["image", "question", "answer"])
+    frame["image_path"] = "scan.jpg"
     frame.to_csv("rows.tsv", sep="\t", index_label="index")
     answers, _, (bad,) = evaluate("rows.tsv")
     assert column(answers, "answers") == [["14", "fourteen"], ["[1, 2]"]] and column(answers, "anls") == [1, 1]
+    assert [answers[1][name] for name in ("file", "index", "image_path")] == [None, "8", "scan.jpg"]
     assert "--column answers=answer for several, or --column response=answer for one" in bad["error"]
     assert evaluate("rows.tsv", "--column", "answers=answer")[0][2]["answers"] == ["a", "b"]
     assert evaluate("rows.tsv", "--column", "response=answer")[0][2]["answers"] == ['["a", "b"]']
@@ -157,6 +159,7 @@ def test_a_blank_answer_is_scored_on_request(evaluate, script, folder, capsys):
     assert column(evaluate("rows.csv")[0], "anls") == [1, None, None]
     assert "2 questions without a right answer" in capsys.readouterr().out
     assert column(evaluate("rows.csv", "--score-blanks")[0], "anls") == [1, 1, 0]
+    assert evaluate([{"question": "a", "gold": "1"}], "--score-blanks")[1]["anls"] is None
 
 
 def test_a_table_without_answers_has_no_score_even_with_a_bad_row(evaluate, capsys):

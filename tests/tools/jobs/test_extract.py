@@ -148,7 +148,7 @@ def test_a_stopped_run_leaves_the_table_as_it_was(toy, extract, folder, monkeypa
         (["0.png", "--field", "Total?"], "write a name and a question"),
         (["0.png", "--field", "error=Error?"], "second column named error"),
         (["0.png", "--field", "a=A?", "--field", "a_confidence=B?"], "second column named a_confidence"),
-        (["0.png", "--field", "a=" + "x" * 100_000], "the question for a has 100,"),
+        (["0.png", "--field", "a=" + "x" * 100_000], "the question has 100,"),
         (["0.png", "-o", "out.xls"], "no known kind"),
         (["cut.png", *FIELDS], "no document could be read; cut.png is truncated"),
         (["0.png"], "the model gave no fields .* --field"),

@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from helpers import command, lines_of, lively_stub, run_python
+from helpers import command, lines_of, lively_stub, run_python, saved
+from PIL import Image
 from scripted import PAGES, SHORT, write_rows
 
 from divedoc.tools.jobs.checkpoints import Checkpoint
@@ -78,6 +79,17 @@ def test_a_page_that_changes_during_the_run_is_not_saved_under_its_old_key(reuse
     assert ["has changed" in row["error"] for row in lines_of(folder / "out/bad_rows.jsonl")] == [True] * 3
     PAGES[0].save("0.png")
     assert reused() == 6
+
+
+def test_a_journal_of_format_1_keeps_its_keys(reused, folder, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "digest", lambda _: "a model")
+    Path("page.bmp").write_bytes(saved(Image.new("1", (8, 8)), "BMP", dpi=(96, 96)))
+    write_rows(folder / "rows.jsonl", [{"image": "page.bmp", "question": "Größe?"}])
+    reply = {"text": "7", "confidence": 0.5, "is_complete": True, "key_confidences": {}}
+    Path("out").mkdir()
+    entry = json.dumps({"key": "KEYHERE", "replies": [reply]})
+    Path("out/journal.jsonl").write_bytes(f'{{"divedoc_journal":1}}\n{entry}\n'.encode())
+    assert reused("--device", "cpu") == 1 and lines_of(folder / "out/answers.jsonl")[0]["prediction"] == "7"
 
 
 def test_a_second_run_is_refused_while_the_first_has_the_folder(toy, reused, folder):

@@ -11,6 +11,7 @@ from typing import Any
 from ...base.errors import counted
 from ...base.files import json_bytes, write_files
 from ...datasets.columns import parse_exported
+from ...sources.source_file import source_name
 from ..tables.readers import Table
 from .journal import json_lines
 from .old_folders import OLD_FOLDER, is_old_folder, move_old_files, read_old_answers
@@ -25,8 +26,11 @@ from .worker import ROW_FAULTS, PageRef, Worker
 
 JOURNAL = "journal.jsonl"
 OUTPUTS = ANSWERS, BAD_ROWS, SUBMISSION, SUMMARY = "answers.jsonl", "bad_rows.jsonl", "submission.json", "summary.json"
-OWN_KEYS = {"question_id", "question", "prediction", "confidence", "page_index", "is_complete", "file", "answers"}
-OWN_KEYS |= {"anls", "fields", "faults", "field_f1"}
+OWN_KEYS = {
+    "question_id", "question", "prediction", "confidence", "page_index", "is_complete", "file", "answers",
+    "anls", "fields", "faults", "field_f1",
+}  # fmt: skip
+NAMELESS_FILES = {source_name(b""), source_name("data:")}  # what errors call a page that a cell holds
 SCORE_LABELS = {"anls": "ANLS", "field_f1": "field F1"}
 
 
@@ -179,7 +183,9 @@ class Evaluation:
             result[name] = value
         return result
 
-    def _as_in_table(self, file: str) -> str:
+    def _as_in_table(self, file: str) -> str | None:
+        if file in NAMELESS_FILES:
+            return None
         folder = self.reading.reader.folder
         return Path(file).relative_to(folder).as_posix() if Path(file).is_relative_to(folder) else file
 

@@ -122,8 +122,7 @@ class Extraction:
         for name, prompt in self._prompts.items():
             answers = run.answers(document.pages, prompt)
             if isinstance(answers, str):
-                # Of a question that is too long, the error reads "has 9,000 tokens". A page's error names its file.
-                errors.append(f"the question for {name} {answers}" if answers.startswith("has ") else answers)
+                errors.append(answers)
                 continue
             best = most_confident(answers)
             fields[name] = Field(best.text, best.confidence, best.page_index)

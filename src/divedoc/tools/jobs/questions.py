@@ -24,8 +24,9 @@ from .rows import QuestionId, RowReading
 from .worker import ROW_FAULTS
 
 LONGEST_SHORT_CELL = 200  # in characters
-# What a result has under names of its own
-READ_ROLES = {*SHAPES, "pages", "answers", "history", "completion", "output", "suffix", "regions", "page_index"}
+ANSWER_ROLES = {"answers", "completion", "output", "suffix", "texts", "ground_truth"}
+# A result has what these columns hold under names of its own.
+READ_ROLES = {*SHAPES, *ANSWER_ROLES, "id", "pages", "history", "regions", "page_index"}
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ class TableQuestions:
         dude_type = row.cells.get("answer_type") if isinstance(row.cells, Mapping) else None
         dude_type = dude_type.strip() if isinstance(dude_type, str) else ""
         right_answers = parsed.right_answers
-        if not right_answers and (dude_type == "not-answerable" or self.score_blanks):
+        has_answer_cell = not ANSWER_ROLES.isdisjoint(map(role_of_column, self.reading.cells(row).own_names))
+        if not right_answers and (dude_type == "not-answerable" or (self.score_blanks and has_answer_cell)):
             right_answers = [""]
         return [*earlier, Question(Conversation(messages), right_answers, needs_all=dude_type.startswith("list/"))]
 
@@ -143,11 +145,13 @@ class TableQuestions:
     def _short_columns(self, row: TableRow) -> dict[str, object]:
         if not isinstance(row.cells, Mapping):
             return {}
-        read: set[str | None] = set()
+        read = set()
         with suppress(InputError):
             cells = Cells(row.cells, self.reading.column_map)
-            read = {own for usual, own in cells.own_names.items() if role_of_column(usual) in READ_ROLES}
-            read.add(cells.own_names.get(cells.name("id") or ""))
+            for usual, own in cells.own_names.items():
+                role = role_of_column(usual)
+                if role in READ_ROLES and cells.name(role) in (usual, None):  # `image_path` beside `image` is unread.
+                    read.add(own)
         others = {name: value for name, value in row.cells.items() if name not in read}
         return {name: json_value(value) for name, value in others.items() if _is_short(value)}
 

@@ -114,7 +114,7 @@ class Worker:
 
     def _outcome(self, parts: list[Reply] | InputError) -> list[dict[str, Any]] | str:
         if isinstance(parts, InputError):
-            return str(parts)
+            return str(parts) if parts.has_subject else f"the question {parts}"  # A page's error names its file.
         vocabulary = self.generator.call.prompt_format.vocabulary
         return [
             {
