@@ -17,6 +17,7 @@ from ...model.configuration_dive import DIVEdocConfig
 from ...model.modeling_dive import DIVEdocForConditionalGeneration
 from ...pixels.values import parse_dtype
 from ...processing import DIVEdocProcessor
+from .adapters import ADAPTER_CONFIG, FILES_OF_AN_ADAPTER, Adapter
 
 FILES_OF_A_MODEL = ("*.safetensors", "*.bin", "config.json", "generation_config.json")
 
@@ -26,24 +27,24 @@ class Checkpoint:
 
     def __init__(self, source: str | None) -> None:
         self.repo = Repo.parse(source or str(MODEL))
-        if not self.repo.find(MODEL_CONFIG) and self.repo.find("adapter_config.json"):
-            raise ValueError(f"{self.repo} holds only an adapter; save model.merge_and_unload() with its processor")
-        self.config = self.repo.json(MODEL_CONFIG)
+        is_adapter = not self.repo.find(MODEL_CONFIG) and self.repo.find(ADAPTER_CONFIG)
+        self.adapter = Adapter(self.repo) if is_adapter else None
+        self.base = self.adapter.base if self.adapter else self.repo
+        self.config = self.base.json(MODEL_CONFIG)
         self.processor = self._processor()
-        self.processor.check_model(self.config)
+        config = self.config
+        if self.adapter and (size := self.adapter.vocabulary_size(ModelNeeds.read(config).vocabulary_size or 0)):
+            config = config | {"text_config": config.get("text_config", {}) | {"vocab_size": size}}
+        self.processor.check_model(config)
+        self._vocabulary_size = ModelNeeds.read(config).vocabulary_size
         # Read once, so that `placement` and a later `load` agree on the number type.
         self._free_memory = psutil.virtual_memory().available
 
     def digest(self) -> str:
         """Differs where the weights or the processor do, wherever the folder lies."""
-        if not self.repo.folder:
-            return str(self.repo)
-        paths = sorted(
-            path
-            for pattern in (*FILES_OF_A_MODEL, *DATA_FILES, *SHADOWING_FILES)
-            for path in self.repo.folder.glob(pattern)
-        )
-        return sha256(json_bytes({path.name: file_digest(path) for path in paths}))
+        if not self.adapter:
+            return _digest(self.repo, FILES_OF_A_MODEL)
+        return sha256(json_bytes([_digest(self.repo, FILES_OF_AN_ADAPTER), _digest(self.base, FILES_OF_A_MODEL)]))
 
     def placement(self, device: str | None = None, dtype: str | None = None) -> tuple[torch.device, torch.dtype]:
         """The device and the number type that `load` uses for these arguments. No weights are read."""
@@ -54,13 +55,18 @@ class Checkpoint:
         is_ours = self.config.get("model_type") in (DIVEdocConfig.model_type, "divedoc_stub")
         loader = DIVEdocForConditionalGeneration if is_ours else AutoModelForImageTextToText
         target, number_type = self.placement(device, dtype)
-        options = {"dtype": number_type, **self.repo.options}
-        model = loader.from_pretrained(self.repo.source, **options, **({} if is_ours else {"trust_remote_code": False}))
+        options = {"dtype": number_type, **self.base.options}
+        model = loader.from_pretrained(self.base.source, **options, **({} if is_ours else {"trust_remote_code": False}))
+        if self.adapter:
+            if self._vocabulary_size != model.config.get_text_config().vocab_size:
+                model.resize_token_embeddings(self._vocabulary_size, mean_resizing=False)
+            model = self.adapter.apply(model)
         return model.to(target)
 
     def _processor(self) -> DIVEdocProcessor:
-        if self.repo.find(CONFIG) or self.repo.find(IMAGE_CONFIG):
-            return DIVEdocProcessor.from_pretrained(self.repo.source, **self.repo.options)
+        for repo in self.repo, self.base:
+            if repo.find(CONFIG) or repo.find(IMAGE_CONFIG):
+                return DIVEdocProcessor.from_pretrained(repo.source, **repo.options)
         needs = ModelNeeds.read(self.config)
         if not needs.canvas or not needs.page_length:
             raise ValueError(f"{self.repo} is neither a DIVE-Doc nor a PaliGemma model; pass one with --model")
@@ -80,6 +86,14 @@ class Checkpoint:
         layer = text.get("hidden_size", 0) * (3 * text.get("intermediate_size", 0) + 4 * text.get("hidden_size", 0))
         weights = text.get("num_hidden_layers", 18) * layer + text.get("vocab_size", 0) * text.get("hidden_size", 0)
         return torch.float32 if 4 * weights * 1.5 < self._free_memory else torch.bfloat16
+
+
+def _digest(repo: Repo, model_files: tuple[str, ...]) -> str:
+    if not repo.folder:
+        return str(repo)
+    patterns = (*model_files, *DATA_FILES, *SHADOWING_FILES)
+    paths = sorted(path for pattern in patterns for path in repo.folder.glob(pattern))
+    return sha256(json_bytes({path.name: file_digest(path) for path in paths}))
 
 
 def _device(name: str | None) -> torch.device:
