@@ -69,3 +69,14 @@ def test_parts_of_the_wrong_kind(p):
         DIVEdocProcessor(p.image_processor)
     with pytest.raises(TypeError, match="must be Donut's"):
         DIVEdocProcessor(tokenizer=p.tokenizer)
+
+
+def test_a_token_that_is_added_again_as_special_decodes_as_in_a_fresh_processor(page):
+    used, fresh = tiny(), tiny()
+    for processor in used, fresh:
+        processor.tokenizer.add_tokens(["<cell>"])
+    prompt, row = used(page, "q").input_ids, used(page, "q", suffix="a<cell>b").input_ids
+    assert used.decode_answers(row, prompt) == ["a<cell>b"]
+    for processor in used, fresh:
+        processor.tokenizer.add_tokens(["<cell>"], special_tokens=True)
+    assert used.decode_answers(row, prompt) == fresh.decode_answers(row, prompt) == ["ab"]

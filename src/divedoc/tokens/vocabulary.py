@@ -84,7 +84,7 @@ class Vocabulary:
     def _snapshot(self) -> Snapshot:
         """Users may add tokens at any time. The library tells of that only by listing them all, which takes 1 ms."""
         last, added = _snapshots.get(self._tokenizer), self._backend.get_added_tokens_decoder()
-        if last is None or last.controls != self.controls or len(last.added) != len(added):
+        if last is None or last.controls != self.controls or last.added != added:
             last = _snapshots[self._tokenizer] = Snapshot(self._backend, self.controls)
         return last
 
