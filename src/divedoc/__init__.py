@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .embedded import embedded_processor
     from .generation.answering import Answer
     from .image_processing import DIVEdocImageProcessor
-    from .model.modeling_dive import DIVEdocForConditionalGeneration
+    from .model.modeling_dive import DIVEdocForConditionalGeneration, DIVEdocForTokenClassification
     from .model.modeling_stub import StubForConditionalGeneration, StubForTokenClassification
     from .processing import DIVEdocProcessor, get_processor
     from .regions.loc_tokens import Region
@@ -19,6 +19,7 @@ __all__ = [
     "Answer",
     "ContentKind",
     "DIVEdocForConditionalGeneration",
+    "DIVEdocForTokenClassification",
     "DIVEdocImageProcessor",
     "DIVEdocProcessor",
     "Entity",
@@ -31,6 +32,7 @@ __all__ = [
 ]
 _HOMES = {
     "DIVEdocForConditionalGeneration": "model.modeling_dive",
+    "DIVEdocForTokenClassification": "model.modeling_dive",
     "StubForConditionalGeneration": "model.modeling_stub",
     "StubForTokenClassification": "model.modeling_stub",
     "anls": "tools.jobs.scoring",

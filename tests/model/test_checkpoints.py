@@ -181,10 +181,3 @@ def test_uint8_pages_give_the_logits_of_floats():
     assert torch.equal(floats.logits, compact.logits)
     with pytest.raises(ValueError, match=r"pages of shape \(3, 32, 32\), but the model takes \(3, 64, 64\)"):
         model(**p(PAGES, QUESTIONS, return_tensors="pt", size=32))
-
-
-def test_the_loss_needs_logits_only_where_there_are_labels(p, monkeypatch):
-    model, counts = StubForConditionalGeneration.from_processor(p), []
-    monkeypatch.setattr("divedoc.model.modeling_dive.MOST_LOGITS", 0)
-    model.get_output_embeddings().register_forward_hook(lambda _, __, logits: counts.append(logits.shape[:-1]))
-    assert model(**p(PAGES, QUESTIONS, suffix=["Me", "There"], return_tensors="pt")).logits is None and counts == [(9,)]

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 import torch
 from helpers import assistant, draw_page, lively_stub, tiny, user
-from transformers import AutoModelForImageTextToText, AutoModelForTokenClassification, pipeline
+from transformers import AutoModelForImageTextToText, AutoModelForTokenClassification, GenerationConfig, pipeline
 
 from divedoc import StubForConditionalGeneration, StubForTokenClassification
 
@@ -142,3 +144,62 @@ def test_check_model_explains_each_mismatch(p, model):
 
 def test_check_model_accepts_the_real_config(standin):
     type(standin)(tiny(size=(1920, 2560), image_seq_length=4096).image_processor, standin.tokenizer).check_model(REAL)
+
+
+@torch.no_grad()
+def test_forward_and_generate_agree_without_token_types(p):
+    model, inputs = lively_stub(p), p([A, B], ["Who?\nAnd why?", "Me"], return_tensors="pt")
+    expected, _ = model(**inputs).logits, inputs.pop("token_type_ids")
+    assert torch.equal(model(**inputs).logits, expected)
+    output = model.generate(**inputs, max_new_tokens=3, output_logits=True, return_dict_in_generate=True)
+    mask = torch.nn.functional.pad(inputs.attention_mask, (0, 3), value=1)
+    again = model(output.sequences, mask, pixel_values=inputs.pixel_values).logits
+    torch.testing.assert_close(again[:, -4:-1], torch.stack(output.logits, 1), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_without_token_types_an_answer_still_never_sees_itself(p):
+    model, batch = lively_stub(p), p([A, B], ["Two\nlines?", "One?"], suffix=["Yes\nso", "No"], return_tensors="pt")
+    expected, _ = model(**batch).loss, batch.pop("token_type_ids")
+    assert torch.equal(model(**batch).loss, expected)
+    with pytest.raises(ValueError, match="cannot tell where a row's question ends"):
+        model(**{**batch, "labels": None})
+    batch = p(A, "Look:\n<image>One?", suffix="No", return_tensors="pt")
+    assert torch.equal(model(batch.input_ids, pixel_values=batch.pixel_values).logits, model(**batch).logits)
+
+
+def test_what_transformers_expects_of_a_language_model(p):
+    model, inputs = lively_stub(p), p(A, "Who?\nAnd why?", return_tensors="pt")
+    assert model.get_decoder().embed_tokens is model.get_input_embeddings()
+    logits = model(**inputs).logits
+    torch.testing.assert_close(model(**inputs, logits_to_keep=torch.tensor([0, 5])).logits, logits[:, [0, 5]])
+    torch.testing.assert_close(model(**inputs, logits_to_keep=3).logits, logits[:, -3:])
+    chunked = {"generation_config": GenerationConfig(prefill_chunk_size=4)}
+    for options in {"assistant_model": model}, {"prefill_chunk_size": 4}, chunked:
+        with pytest.raises(ValueError, match=r"assistant_model.*leave it out|leave prefill_chunk_size out"):
+            model.generate(**inputs, **options, max_new_tokens=2)
+
+
+def test_a_new_image_size_needs_its_feature_map(p):
+    model, taller = StubForConditionalGeneration.from_processor(p), tiny(size=(64, 96))
+    inputs, vision = taller(A, "Who?", return_tensors="pt"), model.config.vision_config
+    vision.encoder_config.image_size = [96, 64]
+    with pytest.raises(ValueError, match="gave 96 features"):
+        model(**inputs)
+    for vision.pam_config.student_fmap_dim in [8, 8], [8, 12]:
+        for form in model, model.config.to_dict():
+            with pytest.raises(ValueError, match=r"feature map of \[12, 8\]"):
+                taller.check_model(form)
+    vision.pam_config.student_fmap_dim = [12, 8]
+    taller.check_model(model)
+    assert model(**inputs).logits.isfinite().all()
+    vision.pam_config.sequence_mapping_layer_type = None
+    with pytest.raises(ValueError, match="sequence_mapping_layer_type=None"):
+        taller.check_model(model)
+
+
+def test_check_model_accepts_the_feature_maps_of_the_published_configs(data, standin):
+    for path in (data / "checkpoints/full-size").glob("*.json"):
+        config = json.loads(path.read_text())
+        size = config["vision_config"]["encoder_config"]["image_size"][::-1]
+        type(standin)(tiny(size=size, image_seq_length=4096).image_processor, standin.tokenizer).check_model(config)

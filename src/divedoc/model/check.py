@@ -55,6 +55,7 @@ def check_model(model: ModelOrConfig, prompt_format: PromptFormat, settings: Set
     if misfits := [
         *_vocabulary_misfits(needs, prompt_format.vocabulary, vocabulary_name),
         *_page_misfits(needs, prompt_format, settings),
+        *_feature_map_misfits(needs, _find(getattr(model, "config", model), "vision_config")),
     ]:
         raise ValueError("the model does not fit this processor: " + "; ".join(misfits))
 
@@ -88,6 +89,21 @@ def _page_misfits(needs: ModelNeeds, prompt_format: PromptFormat, settings: Sett
         yield (
             f"its tokens per page (text_config.num_image_tokens) are {needs.page_length}, but the processor's "
             f"image_seq_length is {prompt_format.page_length}: set that to match"
+        )
+
+
+def _feature_map_misfits(needs: ModelNeeds, vision: object) -> Iterator[str]:
+    stored, depths = _find(vision, "pam_config.student_fmap_dim"), _find(vision, "encoder_config.depths")
+    if not (stored and depths and needs.canvas):
+        return
+    # Each of Swin's stages after the first halves the map.
+    stride = (_find(vision, "encoder_config.patch_size") or 4) * 2 ** (len(depths) - 1)
+    actual = [math.ceil(edge / stride) for edge in needs.canvas]
+    mapping = _find(vision, "pam_config.sequence_mapping_layer_type")
+    if math.prod(actual) != needs.page_length and (actual != list(stored) or mapping is None):
+        yield (
+            f"its image_size gives a feature map of {actual}, but its pam_config has student_fmap_dim={stored} and "
+            f"sequence_mapping_layer_type={mapping!r}: set those to {actual} and a mode such as 'bilinear'"
         )
 
 

@@ -92,8 +92,14 @@ class DIVEdocConfig(PretrainedConfig):
         self.pixel_scale = pixel_scale or {"factor": 1 / 255, "mean": [0.5] * 3, "std": [0.5] * 3}
         if auto_map := kwargs.pop("auto_map", None):  # A save would not bring another's code along.
             kwargs["auto_map"] = {auto: name for auto, name in auto_map.items() if name.split(".")[0] in OWN_MODULES}
-        super().__init__(**{"tie_word_embeddings": True} | kwargs)
-        self.tie_word_embeddings = self.text_config.tie_word_embeddings
+        is_tied = kwargs.pop("tie_word_embeddings", True) and self.text_config.tie_word_embeddings
+        super().__init__(tie_word_embeddings=is_tied, **kwargs)
+        self.tie_word_embeddings = is_tied
         # transformers 5 moves this, and 4 would then take its default without a word.
         if rope := getattr(self.text_config, "rope_parameters", None):
             self.text_config.rope_theta = rope["rope_theta"]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "tie_word_embeddings":  # PEFT sets it here, and transformers 4 reads it from the text config.
+            self.text_config.tie_word_embeddings = value

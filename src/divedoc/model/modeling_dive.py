@@ -5,101 +5,25 @@ The modules have the names of the published checkpoints' weights, so no version 
 
 from __future__ import annotations
 
-import dataclasses
-import math
 from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import GemmaModel, GenerationMixin, PreTrainedModel
-from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast, TokenClassifierOutput
+from transformers import GemmaModel, GenerationConfig, GenerationMixin, PreTrainedModel
+from transformers.modeling_outputs import CausalLMOutputWithPast, TokenClassifierOutput
 
 from .configuration_dive import DIVEdocConfig
-from .modeling_dive_masks import IGNORED, attention_bias, causal_answers, question_places
+from .modeling_dive_backbone import CACHE, Backbone, check_context
+from .modeling_dive_logits import lazy_logits
+from .modeling_dive_masks import IGNORED, question_places
+from .modeling_dive_pixels import normalised_bytes  # noqa: F401 (transformers 4 copies only direct imports)
+from .modeling_dive_prefix import find_prefix, remember_prompts
 from .modeling_dive_vision import Projector, VisionTower
 
-MOST_LOGITS = 2**27  # half a gigabyte; one full-size row has eight times as many
+MOST_LOGITS = 2**27  # Given labels, more than these (half a gigabyte) are computed only when they are read.
 ANSWER_TOKENS = 100
-# Later versions of transformers 5 renamed this argument.
-CACHE = (
-    "cache" if "cache" in {field.name for field in dataclasses.fields(CausalLMOutputWithPast)} else "past_key_values"
-)
-
-
-class Backbone(nn.Module):
-    """Pages and ids to hidden states. It is a view of a model's modules, and no part of its weights' names."""
-
-    def __init__(self, owner: DIVEdocPreTrainedModel) -> None:
-        super().__init__()
-        self.config = owner.config
-        self.vision_tower, self.multi_modal_projector = owner.vision_tower, owner.multi_modal_projector
-        self.language_model: GemmaModel = owner.language_model["model"]
-
-    def embed(
-        self,
-        input_ids: Tensor,
-        pixel_values: Tensor | None = None,
-        page_mask: Tensor | None = None,
-        page_features: Tensor | None = None,
-    ) -> Tensor:
-        table = self.language_model.embed_tokens
-        embeddings = table(input_ids)
-        if pixel_values is not None:
-            pages = pixel_values if page_mask is None else pixel_values[page_mask.flatten().bool()]
-            page_features = self.multi_modal_projector(self.vision_tower(pages)) if len(pages) else None
-        slots = (input_ids == self.config.image_token_index).to(embeddings.device)
-        count = 0 if page_features is None else len(page_features)
-        if slots.sum() != count * self.config.text_config.num_image_tokens:
-            raise ValueError(f"got {int(slots.sum())} page tokens for {count} pages; see processor.check_model")
-        if page_features is None:
-            return embeddings
-        if any(hasattr(module, "embed_scale") for module in table.modules()):
-            # transformers 4 scales all embeddings in the decoder, and later versions only those from the table.
-            page_features = page_features * torch.tensor(math.sqrt(embeddings.shape[-1]), dtype=embeddings.dtype)
-        return embeddings.masked_scatter(slots[..., None], page_features.to(embeddings.device, embeddings.dtype))
-
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        token_type_ids: Tensor | None = None,
-        pixel_values: Tensor | None = None,
-        page_mask: Tensor | None = None,
-        prompt_embeds: Tensor | None = None,
-        prompt_types: Tensor | None = None,
-        is_scored: bool = True,
-        **kwargs: Any,
-    ) -> BaseModelOutputWithPast:
-        """`generate` gives the `prompt_` arguments in place of the pages and the types. They cover only the prompt."""
-        for name in ("inputs_embeds", "position_ids"):
-            if kwargs.get(name) is not None:
-                raise ValueError(f"DIVE-Doc does not take {name}; pass padded input_ids with their attention_mask")
-        cache = kwargs.get(CACHE) if kwargs.get(CACHE) is not None else kwargs.get("past_key_values")
-        if getattr(cache, "is_compileable", False):
-            raise ValueError("DIVE-Doc does not take a static cache; leave cache_implementation out")
-        seen, length = 0 if cache is None else cache.get_seq_length(), input_ids.shape[1]
-        types = prompt_types if token_type_ids is None else token_type_ids
-        prefix = None if types is None or seen else types == 0
-        if prefix is not None and token_type_ids is not None and is_scored:
-            prefix = causal_answers(input_ids, prefix, self.config.separator_token_id)
-        if seen:
-            embeddings = self.language_model.embed_tokens(input_ids)
-        elif prompt_embeds is None:
-            embeddings = self.embed(input_ids, pixel_values, page_mask)
-        else:
-            new = self.language_model.embed_tokens(input_ids[:, prompt_embeds.shape[1] :])
-            embeddings = torch.cat([prompt_embeds.to(new.device), new], 1)
-        if attention_mask is None:
-            attention_mask = input_ids.new_ones(len(input_ids), seen + length)
-        return self.language_model(
-            inputs_embeds=embeddings,
-            attention_mask=attention_bias(attention_mask, prefix, length, embeddings.dtype),
-            position_ids=attention_mask.long().cumsum(-1)[:, seen:],  # from 1, as in PaliGemma
-            use_cache=bool(kwargs.get("use_cache")),
-            **{CACHE: cache},
-            **{name: True for name in ("output_attentions", "output_hidden_states") if kwargs.get(name)},
-        )
+FROM_SEQ2SEQ_TRAINER = "is_from_seq2seq_trainer"  # an attribute that `generate` leaves on its labels, for `forward`
 
 
 class DIVEdocPreTrainedModel(PreTrainedModel):
@@ -143,6 +67,23 @@ class DIVEdocPreTrainedModel(PreTrainedModel):
                 )
         return (model, report) if wants_report else model
 
+    @classmethod
+    def _load_pretrained_model(cls, model: DIVEdocPreTrainedModel, *args: Any, **kwargs: Any) -> Any:
+        """Keep a stored output layer that differs from the embeddings, even if the config says that they are tied.
+
+        Older PEFT leaves such a config after merging. transformers 4 would then overwrite the layer without a word.
+        """
+        loaded = super()._load_pretrained_model(model, *args, **kwargs)
+        if (head := model.get_output_embeddings()) is not None:
+            table = model.get_decoder().embed_tokens.weight
+            are_stored = not (head.weight.is_meta or table.is_meta)
+            if are_stored and not torch.equal(head.weight.to(table), table):
+                model.config.tie_word_embeddings = False
+        return loaded
+
+    def get_decoder(self) -> GemmaModel:
+        return self.language_model["model"]
+
     def get_input_embeddings(self) -> nn.Module:
         return self.language_model["model"].embed_tokens
 
@@ -180,6 +121,19 @@ class DIVEdocForConditionalGeneration(DIVEdocPreTrainedModel, GenerationMixin):
         self.set_output_embeddings(nn.Linear(config.text_config.hidden_size, config.text_config.vocab_size, bias=False))
         self.post_init()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "peft_config":  # PEFT sets this once its layers are in place.
+            self._untie_under_adapters()
+
+    def _untie_under_adapters(self) -> None:
+        """Merging LoRA into the embeddings or the output layer would change both, while they share one weight."""
+        layers = self.get_input_embeddings(), self.get_output_embeddings()
+        table, head = (_without_lora(layer) for layer in layers)
+        if (table, head) != layers and table.weight is head.weight:
+            head.weight = nn.Parameter(table.weight.detach().clone(), table.weight.requires_grad)
+            self.config.tie_word_embeddings = False
+
     def get_output_embeddings(self) -> nn.Module:
         return self.language_model["lm_head"]
 
@@ -188,32 +142,52 @@ class DIVEdocForConditionalGeneration(DIVEdocPreTrainedModel, GenerationMixin):
 
     def forward(
         self,
-        input_ids: Tensor,
+        input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         pixel_values: Tensor | None = None,
         page_mask: Tensor | None = None,
         labels: Tensor | None = None,
-        logits_to_keep: int = 0,
+        logits_to_keep: int | Tensor = 0,
         prompt_embeds: Tensor | None = None,
         prompt_types: Tensor | None = None,
         **kwargs: Any,
     ) -> CausalLMOutputWithPast | tuple[Any, ...]:
-        """The loss needs only the labelled positions. So with `labels`, `logits` is None where it would be huge."""
-        is_scored = labels is not None or logits_to_keep > 1
+        """The loss needs only the labelled positions. So with `labels`, huge `logits` wait until they are read."""
+        if input_ids is None:
+            raise ValueError("DIVE-Doc does not take inputs_embeds, so no prompt tuning; pass input_ids, or use LoRA")
+        scored = _scored_tokens(input_ids, labels, logits_to_keep)
         inputs = input_ids, attention_mask, token_type_ids, pixel_values, page_mask, prompt_embeds, prompt_types
-        outputs = self.base_model(*inputs, is_scored, **kwargs)
-        hidden, head, loss = outputs.last_hidden_state, self.get_output_embeddings(), None
-        if labels is not None:
+        outputs = self.base_model(*inputs, is_scored=scored is not None, labels=labels, scored=scored, **kwargs)
+        hidden, head = outputs.last_hidden_state, self.get_output_embeddings()
+        kept = hidden[:, -logits_to_keep:] if isinstance(logits_to_keep, int) else hidden[:, logits_to_keep]
+        if labels is None:
+            loss, logits = None, head(kept)
+        else:
             targets = labels[:, 1:].to(hidden.device)
             learned = targets != IGNORED
             loss = _loss(head(hidden[:, :-1][learned]), targets[learned], kwargs.get("num_items_in_batch"))
-        kept = hidden[:, -logits_to_keep:]
-        too_many = labels is not None and kept.shape[:2].numel() * self.config.text_config.vocab_size > MOST_LOGITS
-        result = CausalLMOutputWithPast(
-            loss, None if too_many else head(kept), outputs.get(CACHE), outputs.hidden_states, outputs.attentions
-        )
+            logits = self._logits_beside_loss(kept, labels)
+        result = CausalLMOutputWithPast(loss, logits, outputs.get(CACHE), outputs.hidden_states, outputs.attentions)
         return result.to_tuple() if kwargs.get("return_dict") is False else result
+
+    @torch.compiler.disable
+    def _logits_beside_loss(self, hidden: Tensor, labels: Tensor) -> Tensor | None:
+        if vars(labels).pop(FROM_SEQ2SEQ_TRAINER, False):
+            # After generating, that trainer smooths the labels without shifting them. It has no other use for logits.
+            hidden = hidden.roll(1, 1)
+        if hidden.shape[:2].numel() * self.config.text_config.vocab_size <= MOST_LOGITS:
+            return self.get_output_embeddings()(hidden)
+        if getattr(self, "_is_replica", False):  # nn.DataParallel would gather all of them on one GPU.
+            return None
+        return lazy_logits(self.get_output_embeddings(), hidden)
+
+    def _get_name(self) -> str:
+        """`Trainer` shifts the labels that it smooths only for models whose name is on its list of causal ones."""
+        return "GemmaForCausalLM"
+
+    def __repr__(self) -> str:
+        return type(self).__name__ + super().__repr__().removeprefix(self._get_name())
 
     @torch.no_grad()
     def generate(self, inputs: Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
@@ -225,17 +199,24 @@ class DIVEdocForConditionalGeneration(DIVEdocPreTrainedModel, GenerationMixin):
         input_ids = kwargs.pop("input_ids", None) if inputs is None else inputs
         if input_ids is None:
             raise ValueError("generate needs input_ids; pass the processor's output as **inputs")
+        self._check_decoding(args[0] if args else kwargs.get("generation_config"), kwargs)
+        # A batch may carry a sentence as a key, to stop the models that would copy its answers. This one does not.
+        kwargs = {name: value for name, value in kwargs.items() if name.isidentifier()}
+        if (attention_mask := kwargs.get("attention_mask")) is None:
+            attention_mask = torch.ones_like(input_ids)
+        check_context(self.config, attention_mask)
         pages = [kwargs.pop(name, None) for name in ("pixel_values", "page_mask", "page_features")]
         embeddings = self.base_model.embed(input_ids, *pages)
         types, labels = kwargs.pop("token_type_ids", None), kwargs.pop("labels", None)
-        if types is None:  # As in DIVE-Doc's own class, the prompt is the prefix.
-            types = torch.zeros_like(input_ids)
-        if labels is None or (labels == IGNORED).all():
+        scored = _scored_tokens(input_ids, labels)
+        types = (~find_prefix(self.config, input_ids, attention_mask, types, scored=scored)).long()
+        if scored is None or not scored.any():
+            remember_prompts(input_ids, attention_mask)
             return super().generate(input_ids, *args, prompt_embeds=embeddings, prompt_types=types, **kwargs)
 
-        places, kwargs["attention_mask"] = question_places(
-            labels, kwargs.get("attention_mask", torch.ones_like(labels))
-        )
+        if "synced_gpus" in kwargs:  # which that trainer always passes
+            setattr(labels, FROM_SEQ2SEQ_TRAINER, True)
+        places, kwargs["attention_mask"] = question_places(labels, attention_mask)
         rows = torch.arange(len(places), device=places.device)[:, None]
         prompt = {"prompt_embeds": embeddings[rows, places], "prompt_types": types[rows, places]}
         # As for any model under that trainer, a length counts the answer alone.
@@ -247,11 +228,19 @@ class DIVEdocForConditionalGeneration(DIVEdocPreTrainedModel, GenerationMixin):
         output.sequences = output.sequences[:, places.shape[1] :]
         return output
 
+    def _check_decoding(self, given: GenerationConfig | None, options: dict[str, Any]) -> None:
+        if options.get("assistant_model") is not None:
+            raise ValueError("DIVE-Doc does not take an assistant_model, which could not see the page; leave it out")
+        chunk_sizes = [getattr(config, "prefill_chunk_size", None) for config in (given, self.generation_config)]
+        if options.get("prefill_chunk_size", any(chunk_sizes)):
+            raise ValueError("the prompt sees both ways, so it is read in one piece; leave prefill_chunk_size out")
+
 
 class DIVEdocForTokenClassification(DIVEdocPreTrainedModel):
-    """Takes the output of `processor.encode_words`."""
+    """A tagging head on DIVE-Doc, for the output of `processor.encode_words`. It sees no word boxes."""
 
     _auto_class = "AutoModelForTokenClassification"
+    _keys_to_ignore_on_load_unexpected = ["language_model.lm_head.weight"]
     new_head = ("classifier.weight", "classifier.bias")
 
     def __init__(self, config: DIVEdocConfig) -> None:
@@ -260,12 +249,30 @@ class DIVEdocForTokenClassification(DIVEdocPreTrainedModel):
         self.post_init()
 
     def forward(self, input_ids: Tensor, labels: Tensor | None = None, **kwargs: Any) -> TokenClassifierOutput:
+        if kwargs.get("token_type_ids") is None:
+            kwargs["token_type_ids"] = torch.zeros_like(input_ids)
         logits = self.classifier(self.base_model(input_ids, is_scored=False, **kwargs).last_hidden_state)
         if labels is None:
             return TokenClassifierOutput(logits=logits)
         learned = (labels != IGNORED).to(logits.device)
         loss = _loss(logits[learned], labels.to(logits.device)[learned], kwargs.get("num_items_in_batch"))
         return TokenClassifierOutput(loss, logits)
+
+
+def _without_lora(layer: nn.Module) -> Any:
+    """By its children, since PEFT's other wrappers pass any attribute on to the layer inside them."""
+    return dict(layer.named_children()).get("base_layer", layer)
+
+
+def _scored_tokens(input_ids: Tensor, labels: Tensor | None, logits_to_keep: int | Tensor = 0) -> Tensor | None:
+    """True on the tokens whose probabilities the caller wants. TRL 0 asks for one logit more than it has tokens."""
+    if labels is not None:
+        return (labels != IGNORED).to(input_ids.device)
+    if isinstance(logits_to_keep, Tensor) or logits_to_keep <= 1:
+        return None
+    scored = torch.zeros_like(input_ids, dtype=torch.bool)
+    scored[:, 1 - logits_to_keep :] = True
+    return scored
 
 
 def _require_grad(_layer: nn.Module, _inputs: object, output: Tensor) -> None:

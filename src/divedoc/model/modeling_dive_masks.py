@@ -1,4 +1,4 @@
-"""Which token sees which, and where a row's question ends."""
+"""The attention mask, and the prompts within rows that hold their answers."""
 
 from __future__ import annotations
 
@@ -20,29 +20,15 @@ def attention_bias(attention_mask: Tensor, prefix: Tensor | None, length: int, d
     return bias.masked_fill_(~visible, torch.finfo(dtype).min)[:, None]
 
 
-def causal_answers(input_ids: Tensor, prefix: Tensor, separator_id: int | None) -> Tensor:
-    """The prefix of rows that are being scored. Where one is all prefix, its answer would see its own future.
-
-    TRL's GRPO makes such rows. Their prefix ends with the first separator.
-    """
-    all_prefix = prefix.all(1, keepdim=True)
-    if not all_prefix.any():
-        return prefix
-    if separator_id is None:
-        raise ValueError(
-            "a row to be scored has token type 0 throughout, so its answer would see itself; "
-            "give answers type 1, or set config.separator_token_id to the newline's id"
-        )
-    separators = (input_ids == separator_id).long()
-    return torch.where(all_prefix, separators.cumsum(1) == separators, prefix)
-
-
 def question_places(labels: Tensor, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
-    """What makes left-padded prompts of rows that hold answers: the positions to gather, and the new attention mask."""
+    """Cut each row before its last answer, and pad on the left. Gives the positions to gather, and their mask."""
     learned = labels != IGNORED
     positions = torch.arange(labels.shape[1], device=labels.device)
-    starts = learned & ~nn.functional.pad(learned, (1, -1))
-    last_start = (starts * positions).amax(1, keepdim=True)
-    kept = attention_mask.bool() & ((positions < last_start) | ~learned.any(1, keepdim=True))
-    places = kept.long().argsort(dim=1, stable=True)[:, -int(kept.sum(1).max()) :]
+    follows_learned = nn.functional.pad(learned, (1, -1))
+    answer_starts = learned & ~follows_learned
+    last_start = (answer_starts * positions).amax(1, keepdim=True)
+    has_no_answer = ~learned.any(1, keepdim=True)
+    kept = attention_mask.bool() & ((positions < last_start) | has_no_answer)
+    width = int(kept.sum(1).max())
+    places = kept.long().argsort(dim=1, stable=True)[:, -width:]  # The kept positions sort last, in their order.
     return places, kept.gather(1, places).long()

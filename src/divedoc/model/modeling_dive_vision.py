@@ -15,25 +15,29 @@ from .modeling_dive_pixels import normalised_bytes
 class PatchAlignment(nn.Module):
     def __init__(self, config: AlignmentConfig) -> None:
         super().__init__()
-        self.student, self.teacher = config.student_fmap_dim, config.teacher_fmap_dim
-        self.mapping = config.sequence_mapping_layer_type
-        if math.prod(self.student) != math.prod(self.teacher) and self.mapping not in MAPPINGS:
-            raise ValueError(f"sequence_mapping_layer_type must be one of {MAPPINGS}, not {self.mapping!r}")
-        if self.mapping == "linear_projection":
-            self.sequence_mapping_layer = nn.Linear(math.prod(self.student), math.prod(self.teacher))
+        self.config = config
+        if config.sequence_mapping_layer_type == "linear_projection":
+            lengths = math.prod(config.student_fmap_dim), math.prod(config.teacher_fmap_dim)
+            self.sequence_mapping_layer = nn.Linear(*lengths)
         self.embedding_projection_layer = nn.Sequential(
             nn.Linear(config.student_embedding_dim, config.teacher_embedding_dim),
             nn.LayerNorm(config.teacher_embedding_dim, eps=1e-6),
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        if features.shape[1] != math.prod(self.teacher):
+        student, teacher = self.config.student_fmap_dim, self.config.teacher_fmap_dim
+        mapping = self.config.sequence_mapping_layer_type
+        if features.shape[1] != math.prod(teacher):
+            if features.shape[1] != math.prod(student) or mapping not in MAPPINGS:
+                raise ValueError(
+                    f"the encoder gave {features.shape[1]} features, so student_fmap_dim ({student}) must hold as many "
+                    f"and sequence_mapping_layer_type ({mapping!r}) be one of {MAPPINGS}; see processor.check_model"
+                )
             channels = features.transpose(1, 2)
-            if self.mapping == "linear_projection":
+            if mapping == "linear_projection":
                 channels = self.sequence_mapping_layer(channels)
             else:
-                feature_map = channels.unflatten(2, self.student)
-                channels = nn.functional.interpolate(feature_map, self.teacher, mode=str(self.mapping)).flatten(2)
+                channels = nn.functional.interpolate(channels.unflatten(2, student), teacher, mode=mapping).flatten(2)
             features = channels.transpose(1, 2)
         return self.embedding_projection_layer(features)
 

@@ -10,14 +10,19 @@ from transformers import ProcessorMixin
 
 from .configuration_dive import DIVEdocConfig
 from .modeling_dive import DIVEdocForConditionalGeneration, DIVEdocForTokenClassification
+from .modeling_dive_backbone import Backbone  # noqa: F401
+from .modeling_dive_logits import lazy_logits  # noqa: F401
 from .modeling_dive_masks import IGNORED  # noqa: F401
+from .modeling_dive_pixels import normalised_bytes  # noqa: F401
+from .modeling_dive_prefix import find_prefix  # noqa: F401
 from .modeling_dive_vision import VisionTower  # noqa: F401
 
-# The last two imports are for transformers up to 5.0, which copies from a folder only what this file names.
+# The unused imports are for transformers up to 5.0, which copies from a folder only what this file names.
 
 ENCODER = {"embed_dim": 16, "depths": [1, 1], "num_heads": [1, 2], "window_size": 4, "drop_path_rate": 0.0}
 ENCODER_STRIDE, ENCODER_WIDTH = 8, 32
 DECODER = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 1}
+LEAST_CONTEXT, CONTEXT_PAGES = 8192, 16  # Random weights suit any length, so rows of several pages can be tried.
 
 Stub = TypeVar("Stub", bound="Toy")
 
@@ -35,13 +40,14 @@ def toy_config(processor: ProcessorMixin, hidden_size: int, **fields: Any) -> DI
     }
     controls = {name: getattr(tokenizer, name) for name in ("pad_token_id", "bos_token_id", "eos_token_id")}
     widths = {"hidden_size": hidden_size, "intermediate_size": 2 * hidden_size, "head_dim": hidden_size // 4}
+    context = fields.pop("max_position_embeddings", max(LEAST_CONTEXT, CONTEXT_PAGES * tokens))
     if "id2label" in fields:  # The head has an output for every id up to the highest, so gaps get names too.
         names = {int(id_): name for id_, name in fields["id2label"].items()}
         fields["id2label"] = {id_: names.get(id_, f"LABEL_{id_}") for id_ in range(max(names) + 1)}
         fields["label2id"] = {name: id_ for id_, name in fields["id2label"].items()}
     return DIVEdocConfig(
         {"encoder_config": ENCODER | {"image_size": size}, "pam_config": alignment},
-        DECODER | widths | controls | {"vocab_size": len(tokenizer)},
+        DECODER | widths | controls | {"vocab_size": len(tokenizer), "max_position_embeddings": context},
         processor.image_token_id,
         separator_token_id=tokenizer("\n", add_special_tokens=False).input_ids[-1],
         pixel_scale={
