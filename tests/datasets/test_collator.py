@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 from helpers import assert_same, assistant, draw_page, pixels, saved, spelled, tiny, user
 from PIL import ImageOps
 
@@ -165,3 +166,11 @@ def test_tagged_rows(p):
     unlabelled = p.collator(mode="predict")([{"words": words, "tags": [0, 1, 0]}])
     assert "labels" not in unlabelled and spelled(p, unlabelled.input_ids[0]) == "<bos>\naa b cc"
     assert unlabelled.word_ids[unlabelled.label_mask].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_numpy_batches(p, workers):
+    collate = p.collator(return_tensors="np", max_pages=1, text_kwargs={"padding": "max_length"}, max_length=20)
+    (batch,) = torch.utils.data.DataLoader([ROW], collate_fn=collate, num_workers=workers)
+    assert all(isinstance(value, np.ndarray) for value in batch.values())
+    assert_same(batch, p.collator(max_pages=1, max_length=20)([ROW]))

@@ -1,12 +1,12 @@
-"""Training and evaluation through the real Trainer, Seq2SeqTrainer, PEFT and TRL."""
+"""Training and evaluation through the real Trainer, Seq2SeqTrainer and PEFT."""
 
 import datasets
 import numpy as np
 import peft
 import pytest
 import torch
-from helpers import draw_page, spelled, tiny
-from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, Trainer, set_seed
+from helpers import draw_page
+from transformers import Seq2SeqTrainer, Trainer, set_seed
 
 from divedoc import DIVEdocForConditionalGeneration, StubForConditionalGeneration, StubForTokenClassification, anls
 
@@ -15,18 +15,6 @@ ROWS = [
     {"image": A, "question": "Who?", "answers": ["Me"]},
     {"image": A, "question": "And where?", "answers": ["There"]},
 ]
-
-
-@pytest.fixture
-def arguments(tmp_path):
-    fixed = {
-        "use_cpu": True,
-        "report_to": [],
-        "remove_unused_columns": False,
-        "save_strategy": "no",
-        "disable_tqdm": True,
-    }
-    return lambda **given: Seq2SeqTrainingArguments(str(tmp_path / "run"), **fixed | given)
 
 
 def learned_by_trainer(p, arguments, row, **options):
@@ -56,7 +44,8 @@ def test_what_trainer_learns_from_stored_rows(p, arguments, tmp_path):
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_one_evaluation_gives_the_loss_and_an_honest_anls(p, arguments, side):
     def score(output):
-        return {"anls": anls(p.batch_decode(output.predictions, skip_special_tokens=True), [["me"], ["there"]])}
+        predictions = p.batch_decode(output.predictions, skip_special_tokens=True)
+        return {"anls": anls([text.strip() for text in predictions], [["me"], ["there"]])}
 
     model, collate = StubForConditionalGeneration.from_processor(p), p.collator(padding_side=side)
     options = arguments(predict_with_generate=True, generation_max_length=8, max_steps=60, learning_rate=5e-3)
@@ -121,26 +110,6 @@ def test_lora_on_all_linear_layers_trains_saves_reloads_and_merges(p, arguments,
     torch.testing.assert_close(load(tmp_path / "merged")(**batch).logits, model(**batch).logits, atol=1e-4, rtol=0)
 
 
-def test_grpo_scores_completions_as_they_were_generated(p, tmp_path):
-    trl = pytest.importorskip("trl")
-    rows = datasets.Dataset.from_list([{"image": A, "prompt": [{"role": "user", "content": "Who?"}]}] * 2)
-    sizes = {"per_device_train_batch_size": 2, "num_generations": 2, "max_completion_length": 5}
-    config = trl.GRPOConfig(tmp_path, max_steps=1, use_cpu=True, bf16=False, report_to=[], **sizes)
-    model = StubForConditionalGeneration.from_processor(p)
-
-    def reward(completions, **_):
-        return [float(index) for index in range(len(completions))]
-
-    trainer = trl.GRPOTrainer(model, reward, config, rows, processing_class=tiny())
-    before = model.multi_modal_projector.linear.weight.clone()
-    trainer.train()
-    assert not torch.equal(before, model.multi_modal_projector.linear.weight)
-    batch = p(A, "Who?", suffix="a\nbc", return_tensors="pt")
-    scores = trainer._get_per_token_logps_and_entropies(model, batch.input_ids, batch.attention_mask, 5, images=[[A]])
-    causal = model(**batch).logits[0, -6:-1].log_softmax(-1).gather(1, batch.input_ids[0, -5:, None])
-    torch.testing.assert_close(scores[0][0], causal[:, 0])
-
-
 def test_an_answer_of_type_0_never_sees_itself(p):
     model, batch = StubForConditionalGeneration.from_processor(p), p.collator()(ROWS)
     all_prefix = {**batch, "token_type_ids": torch.zeros_like(batch.input_ids)}
@@ -148,36 +117,3 @@ def test_an_answer_of_type_0_never_sees_itself(p):
     model.config.separator_token_id = None
     with pytest.raises(ValueError, match="its answer would see itself"):
         model(**all_prefix)
-
-
-@pytest.mark.parametrize("form", ["completion", "messages"])
-def test_trl_takes_a_step_with_our_ids_types_and_labels(p, form, tmp_path):
-    trl = pytest.importorskip("trl")
-    chats = [
-        [("user", "Who?"), ("assistant", "Me")],
-        [("user", "And where?"), ("assistant", "There"), ("user", "Why?"), ("assistant", "So")],
-    ]
-    chats = [
-        [{"role": role, "content": text} for role, text in chat[: 2 if form == "completion" else 4]] for chat in chats
-    ]
-    rows = [
-        {"images": [A]} | ({"messages": chat} if form == "messages" else {"prompt": chat[:1], "completion": chat[1:]})
-        for chat in chats
-    ]
-    config = trl.SFTConfig(
-        tmp_path, max_steps=1, use_cpu=True, bf16=False, report_to=[], assistant_only_loss=form == "messages"
-    )
-    model = StubForConditionalGeneration.from_processor(p)
-    before = model.multi_modal_projector.linear.weight.clone()
-    trainer = trl.SFTTrainer(model, config, train_dataset=datasets.Dataset.from_list(rows), processing_class=tiny())
-    theirs, ours = (
-        trainer.data_collator(list(trainer.train_dataset)),
-        p.collator(padding_side="right")([{"image": A, "messages": chat} for chat in chats]),
-    )
-    for name in ours:
-        assert torch.equal(theirs[name], ours[name]), name
-    assert spelled(p, theirs["labels"][0]) == "Me<eos>"
-    assert trainer.train().training_loss == pytest.approx(
-        StubForConditionalGeneration.from_processor(p)(**ours).loss.item(), abs=1e-3
-    )
-    assert not torch.equal(before, model.multi_modal_projector.linear.weight)

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import torch
+from PIL.TiffImagePlugin import TiffImageFile
 from transformers import BatchFeature
 
 from ..base.errors import each_row
 from ..base.tensors import Numbers
 from ..pages.documents import Page, open_rows
-from ..tokens.segments import IGNORED, FillValues, Row, ends_with_answer, to_batch
+from ..tokens.segments import IGNORED, PREFIX, FillValues, Row, ends_with_answer, to_batch
 from .call import Call
 from .example import Example
 
 LABELS: FillValues = {"labels": IGNORED}
+DROPS_PAGES = (
+    "an image is an open TIFF of several pages, and only its first would be learned; pass the file "
+    "(in a dataset, cast its column to Image(decode=False)), or image.copy() for that page alone"
+)
 
 
 @dataclass(frozen=True)
@@ -22,12 +29,46 @@ class BatchRow:
     example_index: int
     tokens: Row
     pages: Sequence[Page | None]  # not decoded yet; None is a blank page
+    drops_pages: bool = False  # One of its images is the first page of several.
+
+
+class Batch(BatchFeature):
+    """TRL and many collators assign a copy of the ids as the labels. The model sees its prefix, so that is left out."""
+
+    drops_pages = False
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name == "labels" and self.drops_pages:
+            raise ValueError(DROPS_PAGES)
+        super().__setitem__(name, value)
+        ids, types, labels = tensors = [self.get(key) for key in ("input_ids", "token_type_ids", "labels")]
+        if name != "input_ids" and all(torch.is_tensor(each) and each.shape == ids.shape for each in tensors):
+            has_answer = (types != PREFIX).any(-1, keepdim=True)
+            if (copied := (labels == ids) & (types == PREFIX) & has_answer).any():
+                self.data["labels"] = labels.masked_fill(copied, IGNORED)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Outside a DataLoader it pickles as a plain BatchFeature, which loads without this code."""
+        return type(self) if torch.utils.data.get_worker_info() else BatchFeature, (self.data,)
+
+
+class PaliGemmaBatch(Batch):
+    def copy(self) -> Batch:
+        """`Seq2SeqTrainer` generates from a copy, answers included. PaliGemma's `generate` refuses an unknown key."""
+        warning = "these rows hold their answers; turn predict_with_generate off, and score with processor.answer"
+        return type(self)(self.data | ({warning: True} if "labels" in self else {}))
+
+
+def is_first_of_several(source: object) -> bool:
+    """Whether this is a TIFF of several pages as `datasets` decodes it: a PIL image that shows the first."""
+    return isinstance(source, TiffImageFile) and source.is_animated and not source.tell()
 
 
 def batch_rows(examples: Sequence[Example], call: Call) -> list[BatchRow]:
     pages = open_rows([example.sources for example in examples], call.settings, call.access)
     tokens = each_row(lambda example, own: example.text.rows(call.prompt_format, len(own)), examples, pages)
-    return [BatchRow(index, row, pages[index]) for index, rows in enumerate(tokens) for row in rows]
+    drops_pages = [any(map(is_first_of_several, example.sources)) for example in examples]
+    return [BatchRow(index, row, pages[index], drops_pages[index]) for index, rows in enumerate(tokens) for row in rows]
 
 
 def labels_if_answered(rows: Sequence[BatchRow]) -> FillValues:
@@ -44,4 +85,8 @@ def make_batch(rows: Sequence[BatchRow], call: Call, columns: FillValues) -> Bat
     data = token_tensors(rows, call, columns)
     if pages := [page for row in rows for page in row.pages]:
         data["pixel_values"] = call.image_processor.pixel_values(pages, call.settings, call.options)
-    return BatchFeature(data)
+    batch = PaliGemmaBatch() if call.settings.layout == "stretch" else Batch()
+    batch.data, batch.drops_pages = data, any(row.drops_pages for row in rows)
+    if batch.drops_pages and "labels" in data:
+        raise ValueError(DROPS_PAGES)
+    return batch

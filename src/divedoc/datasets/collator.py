@@ -12,7 +12,7 @@ from transformers import BatchFeature, ProcessorMixin
 
 from ..base.errors import BadValue, each_row
 from ..base.limits import check_count
-from ..base.options import take
+from ..base.options import take, ungroup
 from ..batches.call import Call
 from ..sources.access import Access
 from ..tagging.words import Tagger
@@ -69,7 +69,9 @@ class Collator:
         for index, task in enumerate(tasks):
             if task is not tasks[0]:
                 raise ValueError(f"row {index} mixes tagged words with questions; batch them apart")
-        defers = tasks[0] is self.questions and can_defer(call)
+        # A compact batch unpacks to tensors, in a plain BatchFeature.
+        is_plain = call.options.return_tensors == "pt" and call.settings.layout != "stretch"
+        defers = tasks[0] is self.questions and is_plain and can_defer(call)
         batch = tasks[0].batch(parsed, as_bytes(call) if defers else call)
         self._choose_columns(batch, rows)
         return deferred(batch, call) if defers else batch
@@ -94,7 +96,7 @@ class Collator:
         return methodcaller("collator", self.options["image_root"]), (self.processor,), vars(self)
 
     def _call(self) -> Call:
-        return Call.of(self.processor, {"return_tensors": "pt", "common_kwargs": self.options})
+        return Call.of(self.processor, self.options)
 
     def _choose_columns(self, batch: BatchFeature, rows: Sequence[DatasetRow]) -> None:
         if self.columns is not None:
@@ -108,12 +110,13 @@ class Collator:
 
 
 def _call_options(mode: str, image_root: str | None, max_length: int | None, **given: object) -> dict[str, object]:
-    options: dict[str, object] = {"padding": True, "image_root": Access.parse(image_root, ()).root}
+    options: dict[str, object] = {"return_tensors": "pt", "padding": True}
+    options["image_root"] = Access.parse(image_root, ()).root
     if mode == "predict":
         options["padding_side"] = "left"
     if max_length is not None:
         options |= {"padding": "max_length", "max_length": max_length, "truncation": True}
-    return options | given
+    return options | ungroup(given)
 
 
 def _names(names: str | Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ import torch
 
 from ..base.errors import BadValue
 from ..base.limits import check_count
+from ..base.tensors import as_array
 from ..batches.messages import late_page
 from ..pixels.values import stack
 from ..sources.source_file import is_url, source_name
@@ -90,10 +91,11 @@ def _split_at_tags(text: str, kinds: Sequence[ContentKind]) -> tuple[str, list[T
     return before, files
 
 
-def load_content(kind: ContentKind, files: Sequence[tuple[ContentKind, Path]]) -> torch.Tensor | list[object]:
+def load_content(kind: ContentKind, files: Sequence[tuple[ContentKind, Path]], return_tensors: str | None) -> object:
     """The values of a batch's files of one kind, stacked if they are arrays of one shape."""
     values = [kind.load(path) for owner, path in files if owner is kind]
     arrays = all(isinstance(value, (np.ndarray, torch.Tensor)) for value in values)
     if arrays and len({tuple(value.shape) for value in values}) == 1:
-        return stack([torch.as_tensor(value) for value in values])
+        stacked = stack([torch.as_tensor(value) for value in values])
+        return stacked if return_tensors == "pt" else as_array(stacked)
     return values

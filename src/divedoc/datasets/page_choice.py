@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from itertools import accumulate
+from pathlib import Path
+from typing import Any
 
 from ..base.errors import BadValue, counted, shown
 from ..base.tensors import listed
+from ..batches.batch import is_first_of_several
 from ..batches.call import Call
 from ..pages.documents import PageSource, open_document
 from .columns import Cells, is_empty
@@ -16,6 +19,7 @@ FIRST_PAGE = {"page_index": 0, "page_number": 1}
 
 
 def chosen_pages(cells: Cells, sources: list[PageSource], call: Call) -> list[PageSource]:
+    sources = [_whole_file(source) if is_first_of_several(source) else source for source in sources]
     picks = [_indices(cells, role) for role in FIRST_PAGE if not is_empty(cells[role])]
     if not sources or (not picks and cells["page"] is None):
         return sources
@@ -42,6 +46,11 @@ def chosen_pages(cells: Cells, sources: list[PageSource], call: Call) -> list[Pa
         which = bisect_right(starts, index) - 1
         chosen.append(documents[which][index - starts[which] :][:1])
     return chosen
+
+
+def _whole_file(image: Any) -> PageSource:
+    """Pillow keeps a stream of several pages open, but has no public name for it once a page is loaded."""
+    return Path(image.filename) if image.filename else image._fp
 
 
 def _indices(cells: Cells, role: str) -> list[int]:

@@ -48,7 +48,7 @@ class QuestionCollator:
         for kind in self.reader.content:
             if kind.name in batch:
                 raise ValueError(f"a kind of content is named {kind.name!r}, like a tensor of the batch; rename it")
-            batch[kind.name] = load_content(kind, files)
+            batch[kind.name] = load_content(kind, files, call.options.return_tensors)
             mask = as_array(batch.pop(kind.mask_name))
             if self.pages.return_positions:
                 batch[f"{kind.name}_positions"] = as_kind(token_positions(mask, kind.length), call.options)

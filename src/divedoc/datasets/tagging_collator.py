@@ -28,11 +28,13 @@ class TaggingCollator:
     tagger: Tagger
 
     def takes(self, cells: Cells) -> bool:
-        # Question datasets often carry OCR words too.
-        asks = cells["messages"] is not None or (
-            self.tagger.labels is None and any(cells[role] is not None for role in SHAPES)
-        )
-        return cells["words"] is not None and (cells["tags"] is not None or not asks)
+        """Question datasets often carry OCR words and labels too. Only `label2id` makes those a tagging task."""
+        if cells["words"] is None:
+            return False
+        if self.tagger.labels is not None:
+            return cells["tags"] is not None or cells["messages"] is None
+        roles = {role for role in (*SHAPES, "answers", "regions") if cells[role] is not None}
+        return not roles or (roles == {"question"} and cells["tags"] is not None)  # That question is the prompt.
 
     def read(self, cells: Cells, call: Call) -> Example[TaggedWords]:
         if self.training and cells["tags"] is None:
