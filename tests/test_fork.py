@@ -42,6 +42,8 @@ PROGRAM = """
         "encode_words": lambda: p.encode_words(["a"], images=page, **pt),
         "decode_entities": lambda: p.decode_entities(logits, tagged, ["O", "B-X", "I-X"]),
         "segmentation_tags": lambda: p.segmentation_tags("a b"),
+        "json2token": lambda: p.json2token({"total": "9"}),
+        "token2json": lambda: p.token2json("<s_total>9</s_total>"),
         "split_fields": lambda: p.split_fields("a b", "a"),
         "encode_regions": lambda: p.encode_regions([{"box": (1, 2, 30, 40)}], page.size),
         "decode_regions": lambda: p.decode_regions("<loc0001>" * 4, page.size),

@@ -13,7 +13,7 @@ from PIL import Image, ImageFilter
 
 from divedoc import Entity, Region
 from divedoc.base.files import sha256
-from divedoc.generation.answering import PageGenerator, Reply
+from divedoc.generation.page_generator import PageGenerator, Reply
 from divedoc.hub.pins import MASK_CODEC
 from divedoc.regions.codec import MaskCodec
 
@@ -246,7 +246,9 @@ def test_drawing_is_legible_at_any_size(p, scale):
 def test_ask_previews_the_answer_s_regions(p, toy, codec, tmp_path, monkeypatch):
     page = draw_page(size=SIZE)
     page.save(tmp_path / "a.png")
-    monkeypatch.setattr(PageGenerator, "_generate", lambda _, prompts: [Reply(TEXT, 0.5)] * len(prompts))
+    monkeypatch.setattr(
+        PageGenerator, "_generate", lambda _, prompts: [Reply(TEXT, 0.5, True, 9, [1], [-0.7])] * len(prompts)
+    )
     options = "--model", toy, "--codec", codec, "--preview", tmp_path / "o.png"
     assert command("ask", tmp_path / "a.png", "-q", "segment L", *options) == 0
     expected = p.draw_regions(page, p.decode_regions(TEXT, SIZE), p.decode_masks(TEXT, SIZE, codec))
