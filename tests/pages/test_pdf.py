@@ -118,11 +118,6 @@ def test_a_page_s_size_is_in_points_whatever_its_unit(p, entry, unit):
     assert [p.load_pages(buffer).page_size(n) for n in (0, 1)] == [(300, 200), (200 * unit, 300 * unit)]
 
 
-def test_an_opened_pdf_renders_for_another_canvas(p):
-    pdf = p.load_pages(PLAIN).decoder
-    assert pdf.read(0).size == (96, 64) and pdf.read(0, canvas=(400, 400)).size == (600, 400)
-
-
 PICTURE = Image.blend(draw_page(size=(128, 160)), Image.fromarray(noise(128, 160)), 0.2)
 JPEG, JPX, SAMPLES = saved(PICTURE, "JPEG"), saved(PICTURE, "JPEG2000"), PICTURE.tobytes()
 PACKED = zlib.compress(SAMPLES)

@@ -17,7 +17,7 @@ import psutil
 import pypdfium2
 import pytest
 import torch
-from helpers import draw_page, pdf_stream, pixels, run_python, write_pdf
+from helpers import draw_page, pdf_stream, pixels, run_python, tiny, write_pdf
 from torch.utils.data import DataLoader
 
 from divedoc.pages.pdf import helpers
@@ -53,9 +53,10 @@ def until(condition):
 
 
 @pytest.fixture
-def idle(monkeypatch):
+def idle(monkeypatch, request):
     """The test's own idle helpers, of which there are none at first."""
     idle = deque()
+    monkeypatch.setattr(helpers, "THREAD_NAME", f"helper of {request.node.name}")
     monkeypatch.setattr(helpers, "_idle_helpers", lambda _process: idle)
     yield idle
     for helper in list(idle):
@@ -101,6 +102,10 @@ def test_pixels_that_are_held_are_not_drawn_over(p, idle):
     assert np.array_equal(held, expected) and len(idle) == 1
     del held
     assert len(idle) == 2
+    many = [pdf.read(n % 2) for n in range(12)]
+    assert all(np.array_equal(bitmap.pixels[5:], expected) for bitmap in many[::2])
+    del many
+    assert len(idle) == helpers.MOST_LENDERS + 1
 
 
 def test_a_call_gives_the_same_on_one_thread_and_on_several(p, monkeypatch):
@@ -121,16 +126,16 @@ def test_a_page_that_needs_too_much_memory(p, idle, never_here, monkeypatch):
 
 def test_a_page_that_takes_too_long(p, process, never_here, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ValueError, match=r"longer than the limit of 0\.5 seconds"):
-        pages = p.load_pages(SLOW)
+        pages = tiny(size=2048).load_pages(SLOW)
         patch.setattr(helpers, "MAX_SECONDS", 0.5)
-        pixels(p, pages, size=2048)
+        pixels(p, pages)
     assert process.returncode and p(TEXT)
 
 
 def test_a_slow_page_holds_up_no_other_and_its_crash_is_its_own(p, process, never_here):
-    pages, spent = p.load_pages(SLOW), psutil.Process(process.pid).cpu_times
+    pages, spent = tiny(size=2048).load_pages(SLOW), psutil.Process(process.pid).cpu_times
     with ThreadPoolExecutor() as pool:
-        before, slow = spent().user, pool.submit(pixels, p, pages, size=2048)
+        before, slow = spent().user, pool.submit(pixels, p, pages)
         until(lambda: spent().user > before + 0.05)
         assert p(TEXT) and not slow.done()
         process.send_signal(signal.SIGTERM)
@@ -150,26 +155,26 @@ def test_an_idle_helper_ends_and_leaves_nothing_behind(p, idle, monkeypatch):
     monkeypatch.setattr(helpers, "IDLE_SECONDS", 0.2)
     pages = p.load_pages(TEXT)
     held = pages.decoder.read(0)
-    until(lambda: not any(thread.name == "divedoc-pdf" and thread._args[0] is idle for thread in threading.enumerate()))
+    until(lambda: not any(thread.name == helpers.THREAD_NAME for thread in threading.enumerate()))
     assert held.to_image() == pages[0]
     pid, memory = idle[0].process.pid, f"/proc/self/fd/{idle[0].memory.descriptor}"
     until(lambda: not idle and not psutil.pid_exists(pid) and not Path(memory).exists())
 
 
 def test_a_helper_that_has_grown_makes_way(p, process):
-    pdf = p.load_pages(TEXT).decoder
-    assert pdf.read(0, canvas=(7000, 7000)).size == (10500, 7000)
-    assert process.wait(60) == 0 and pdf.read(0).size == (96, 64)
+    pdf = tiny(size=7000).load_pages(TEXT).decoder
+    assert pdf.read(0).size == (10500, 7000)
+    assert process.wait(60) == 0 and pdf.points(0) == (300, 200)
 
 
 def test_ctrl_c_stops_the_helper_so_that_its_reply_reaches_no_other_page(p, idle, process):
-    pdf = p.load_pages(SLOW).decoder
+    pdf = tiny(size=2048).load_pages(SLOW).decoder
     timer = threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
     previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             timer.start()
-            pdf.read(0, canvas=(2048, 2048))
+            pdf.read(0)
     finally:
         timer.join()
         signal.signal(signal.SIGUSR1, previous)

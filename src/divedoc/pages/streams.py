@@ -16,7 +16,7 @@ except ImportError:
 if TYPE_CHECKING:  # A PDF's helper process seldom needs Pillow.
     from PIL.Image import Image
 
-INFLATE_STEP = 2**13  # bytes, which inflate to 8 MB at the most
+INFLATE_STEP = 2**19  # bytes, which stay in the processor's cache
 MARKER = re.compile(rb"\xff([^\0\xff\xd0-\xd9])(..)", re.DOTALL)  # of a JPEG segment, with its length
 FRAME_MARKERS, SCAN_MARKER, END_MARK = b"\xc0\xc1\xc2", 0xDA, b"\xff\xd9"
 RESTARTS = [bytes([0xFF, code]) for code in range(0xD0, 0xD8)]
@@ -25,12 +25,14 @@ HEIGHT_AT_END = re.compile(rb"\xff\xdc\0\x04(..)\xff+\xd9", re.DOTALL)  # a DNL 
 
 def inflated_size(packed: bytes, most: int) -> tuple[int, bool]:
     """The bytes in a zlib stream, counted up to about `most`, and whether it ended in its checksum. Damage gives 0."""
-    stream, size = zlib.decompressobj(), 0
+    stream, source, size = zlib.decompressobj(), io.BytesIO(packed), 0
     try:
-        for start in range(0, len(packed), INFLATE_STEP):
-            size += len(stream.decompress(packed[start : start + INFLATE_STEP]))
-            if stream.eof or size > most:
+        while not stream.eof and size <= most:
+            piece = stream.unconsumed_tail or source.read(INFLATE_STEP // 8)
+            inflated = stream.decompress(piece, INFLATE_STEP)
+            if not piece and not inflated:
                 break
+            size += len(inflated)
     except zlib.error:  # type: ignore[misc]
         return 0, False
     return size, stream.eof

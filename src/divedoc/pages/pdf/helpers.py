@@ -6,7 +6,6 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import warnings
@@ -16,6 +15,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from multiprocessing.util import Finalize
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any, cast
 
 import numpy as np
@@ -26,6 +26,8 @@ from .rendering import OUT_OF_MEMORY, Reply, Request, SharedMemory, answer_here,
 
 MAX_SECONDS, MAX_MEMORY = 60, 2 * 2**30  # to open a file, or to render one page
 IDLE_SECONDS, TICK_SECONDS = 10, 0.1
+MOST_LENDERS = 4  # With more helpers, pixels are copied, so that a caller who holds many pages starts no more.
+THREAD_NAME = "divedoc-pdf"
 # multiprocessing would fork a process that has threads, or run the user's main module again, and a DataLoader's worker
 # may not use it. The package is loaded from its folder, since remote code may have a name that cannot be imported.
 START = """
@@ -44,30 +46,29 @@ hold_across_forks(_starting)  # A fork that kept a helper's end of its pipe woul
 
 def run(request: Request) -> tuple[Any, np.ndarray]:
     """The task's result and the bytes that it rendered. Their helper takes other work once nothing holds them."""
-    idle = _idle_helpers(os.getpid())
-    while True:
-        try:
-            helper = idle.pop()
-        except IndexError:
-            helper = None
-        try:
-            helper = helper or Helper(idle)
+    idle, reply = _idle_helpers(os.getpid()), None
+    try:
+        while reply is None:
+            helper = _take(idle)
             reply = helper.ask(request)
-        except (OSError, RuntimeError) as error:  # No helper has seen the file.
-            warnings.warn(
-                f"no helper process can be started ({error}), so PDFs are read without limits on memory and time",
-                RuntimeWarning,
-                stacklevel=1,
-            )
-            result, rendered = answer_here(request)
-            return result, np.frombuffer(rendered, np.uint8)
-        if reply and reply.error:
-            idle.append(helper)
-            raise BadValue(reply.error)
-        if reply:
-            pixels = np.frombuffer(helper.memory(reply.byte_count), np.uint8)
-            weakref.finalize(pixels, idle.append, helper).atexit = False
-            return reply.result, pixels
+    except (OSError, RuntimeError) as error:  # No helper has seen the file.
+        message = f"no helper process can be started ({error}), so PDFs are read without limits on memory and time"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        result, rendered = answer_here(request)
+        return result, np.frombuffer(rendered, np.uint8)
+    if reply.error:
+        idle.append(helper)
+        raise BadValue(reply.error)
+    pixels = np.frombuffer(helper.memory(reply.byte_count), np.uint8)
+    weakref.finalize(pixels, idle.append, helper).atexit = False
+    running = sum(thread.name == THREAD_NAME for thread in threading.enumerate())
+    return reply.result, pixels if running <= MOST_LENDERS else pixels.copy()
+
+
+def _take(idle: deque[Helper]) -> Helper:
+    with suppress(IndexError):
+        return idle.pop()
+    return Helper(idle)
 
 
 @cache
@@ -84,7 +85,8 @@ class Helper:
             raise OSError(f"{sys.executable} is not a Python interpreter")  # as in a frozen program, or under uWSGI
         files = ExitStack()
         weakref.finalize(self, files.close).atexit = False
-        shared = files.enter_context(_nameless_file())
+        shared = os.fdopen(os.memfd_create("divedoc"), "r+b") if hasattr(os, "memfd_create") else TemporaryFile()  # noqa: SIM115
+        files.enter_context(shared)
         # Its end of this pipe stays open here too, so that writing to a helper that has ended raises no SIGPIPE.
         their_end, self._wake = os.pipe()
         files.callback(os.close, their_end)
@@ -106,7 +108,7 @@ class Helper:
         self.memory, self.has_started, self._has_timed_out = SharedMemory(shared.fileno()), False, False
         self._open_key: object = None
         self._seconds_left, self._clock = float(MAX_SECONDS), threading.Lock()
-        threading.Thread(target=self._watch, args=[idle], name="divedoc-pdf", daemon=True).start()
+        threading.Thread(target=self._watch, args=[idle], name=THREAD_NAME, daemon=True).start()
 
     def ask(self, request: Request) -> Reply | None:
         """None if it ended while it was idle, which is not this file's fault."""
@@ -153,12 +155,6 @@ class Helper:
                     self.stop()
         with suppress(ValueError, IndexError):
             idle.remove(self)
-
-
-def _nameless_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("divedoc"), "r+b")
-    return tempfile.TemporaryFile()
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -1,7 +1,5 @@
 """A PDF file as pages. PDFium opens and renders it in a helper process."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -25,15 +23,13 @@ class Pdf:
         self.file, self.canvas, self.password = _without_junk(file), canvas, password
         self._key = uuid.uuid4().bytes
         self.count: int = self._run("count_pages")[0]
-        self.size = _largest_render(canvas)
+        self.size = 2 * canvas[0], 2 * canvas[1]  # A long, thin page is rendered with no more pixels than this.
 
     def points(self, number: int) -> Size:
         return self._run("points", number)[0]
 
-    def read(self, number: int, canvas: Size | None = None) -> Bitmap:
-        """Rendered so that the short edge is the canvas's. It keeps a helper busy for as long as it is held."""
-        canvas = canvas or self.canvas
-        (width, height), pixels = self._run("render", number, min(canvas), math.prod(_largest_render(canvas)))
+    def read(self, number: int) -> Bitmap:
+        (width, height), pixels = self._run("render", number, min(self.canvas), math.prod(self.size))
         return Bitmap(pixels.reshape(height, width, -1)[:, :, 2::-1])
 
     def _run(self, task: str, *arguments: int) -> tuple[Any, np.ndarray]:
@@ -45,11 +41,6 @@ class Pdf:
         # A helper keeps its last file open, and Windows would not let the program delete that.
         content = self.file.read() if os.name == "nt" else self.file.content
         return run(Request(self._key, content, self.password, task, tuple(map(int, arguments))))
-
-
-def _largest_render(canvas: Size) -> Size:
-    """A long, thin page is rendered with no more pixels than this."""
-    return 2 * canvas[0], 2 * canvas[1]
 
 
 def _without_junk(file: File) -> File:
