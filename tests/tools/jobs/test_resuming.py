@@ -87,7 +87,7 @@ def test_a_journal_of_format_1_keeps_its_keys(reused, folder, monkeypatch):
     write_rows(folder / "rows.jsonl", [{"image": "page.bmp", "question": "Größe?"}])
     reply = {"text": "7", "confidence": 0.5, "is_complete": True, "key_confidences": {}}
     Path("out").mkdir()
-    entry = json.dumps({"key": "KEYHERE", "replies": [reply]})
+    entry = json.dumps({"key": "ac8f139b8a8baf600ec81deba7ab16dc", "replies": [reply]})
     Path("out/journal.jsonl").write_bytes(f'{{"divedoc_journal":1}}\n{entry}\n'.encode())
     assert reused("--device", "cpu") == 1 and lines_of(folder / "out/answers.jsonl")[0]["prediction"] == "7"
 
