@@ -142,6 +142,7 @@ def test_a_tiff_that_datasets_has_decoded_trains_on_all_its_pages(p, arguments, 
     np.testing.assert_array_equal(picked.pixel_values, pixels(p, pages[1]))
     with pytest.raises(ValueError, match=r"TIFF of several pages.*decode=False"):
         p(rows[0]["image"], "Who?", suffix="Me")
+    assert len(p.collator()([copy.deepcopy(rows[0])]).pixel_values) == 1  # A copy has only the page that it showed.
     second = rows[0]["image"]
     second.seek(1)
     np.testing.assert_array_equal(p.collator()([ROWS[0] | {"image": second}]).pixel_values, pixels(p, pages[1]))

@@ -61,7 +61,7 @@ class PaliGemmaBatch(Batch):
 
 def is_first_of_several(source: object) -> bool:
     """Whether this is a TIFF of several pages as `datasets` decodes it: a PIL image that shows the first."""
-    return isinstance(source, TiffImageFile) and source.is_animated and not source.tell()
+    return isinstance(source, TiffImageFile) and getattr(source, "is_animated", False) and not source.tell()
 
 
 def batch_rows(examples: Sequence[Example], call: Call) -> list[BatchRow]:
