@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 from PIL.TiffImagePlugin import TiffImageFile
@@ -12,16 +12,33 @@ from transformers import BatchFeature
 
 from ..base.errors import each_row
 from ..base.tensors import Numbers
-from ..pages.documents import Page, open_rows
-from ..tokens.segments import IGNORED, PREFIX, FillValues, Row, ends_with_answer, to_batch
+from ..pages.documents import Page, PageSource, open_rows
+from ..tokens.segments import IGNORED, PREFIX, FillValues, PromptFormat, Row, to_batch
 from .call import Call
-from .example import Example
 
 LABELS: FillValues = {"labels": IGNORED}
 DROPS_PAGES = (
     "an image is an open TIFF of several pages, and only its first would be learned; pass the file "
     "(in a dataset, cast its column to Image(decode=False)), or image.copy() for that page alone"
 )
+
+
+class Text(Protocol):
+    """A question, a conversation or tagged words."""
+
+    def rows(self, prompt_format: PromptFormat, pages: int) -> list[Row]:
+        """Its tokens, after those of so many pages. Only words that are split into windows give more than one row."""
+
+
+TextKind = TypeVar("TextKind", bound=Text, covariant=True)
+
+
+@dataclass(frozen=True)
+class Example(Generic[TextKind]):
+    """The form that every entry point gives its input: pages not yet opened, and text not yet tokenised."""
+
+    sources: Sequence[PageSource]
+    text: TextKind
 
 
 @dataclass(frozen=True)
@@ -72,7 +89,9 @@ def batch_rows(examples: Sequence[Example], call: Call) -> list[BatchRow]:
 
 
 def labels_if_answered(rows: Sequence[BatchRow]) -> FillValues:
-    return LABELS if any(ends_with_answer(row.tokens) for row in rows) else {}
+    """A row is there to be learned, rather than continued, if it ends with an answer's EOS."""
+    ends = [row.tokens[-1] for row in rows if row.tokens]
+    return LABELS if any(end.is_answer and not end.can_cut for end in ends) else {}
 
 
 def token_tensors(rows: Sequence[BatchRow], call: Call, columns: FillValues) -> dict[str, Numbers]:

@@ -16,7 +16,7 @@ from ..sources.access import Access
 from ..tokens.conversation import Conversation, Templates, is_builtin_template, split_templates
 from ..tokens.marks import MarkedText
 from ..tokens.vocabulary import Vocabulary
-from .example import Example
+from .batch import Example
 from .messages import ChatMessage, MessagePages, page_sources, parse_content, parse_messages
 from .pairing import pair
 

@@ -27,22 +27,20 @@ def is_message(value: object) -> bool:
     return pair is not None and len(pair) == 2 and isinstance(pair[0], str)
 
 
-def as_message(message: Any) -> dict[str, Any]:
-    """`{"role", "content"}`, from that, from `{"from", "value"}` or from `[role, text]`."""
-    if not isinstance(message, Mapping):
-        return dict(zip(("role", "content"), message, strict=True))
-    return (
-        dict(message)
-        if message.get("role")
-        else {**message, "role": message.get("from"), "content": message.get("value")}
-    )
-
-
 def as_messages(messages: object) -> list[dict[str, Any]]:
+    """Each as `{"role", "content"}`, from that, from `{"from", "value"}` or from `[role, text]`."""
     members = listed(messages)
     if members is None or not all(map(is_message, members)):
         raise BadType("is not a list of messages; each is a dict with 'role' and 'content', or a [role, text] pair")
-    return list(map(as_message, members))
+    return list(map(_as_message, members))
+
+
+def _as_message(message: Any) -> dict[str, Any]:
+    if not isinstance(message, Mapping):
+        return dict(zip(("role", "content"), message, strict=True))
+    if message.get("role"):
+        return dict(message)
+    return {**message, "role": message.get("from"), "content": message.get("value")}
 
 
 def role_of(message: Mapping[str, Any]) -> str | None:

@@ -9,7 +9,7 @@ from ..base.errors import counted
 from ..pages.documents import Document, Images, PageSource, as_list, flatten
 from ..tokens.marks import MarkedText, Texts, as_texts, leading_marks
 from ..tokens.vocabulary import IMAGE_TOKEN
-from .example import Example
+from .batch import Example
 
 
 def question_examples(

@@ -20,9 +20,8 @@ from .columns import Cells, ColumnMap, DatasetRow, parse_column_map
 from .compact import as_bytes, can_defer, deferred
 from .content import ContentKind
 from .page_options import PageOptions
-from .question_collator import QuestionCollator
 from .question_rows import QuestionReader
-from .tagging_collator import TaggingCollator
+from .task_collators import QuestionCollator, TaggingCollator
 
 
 class Collator:

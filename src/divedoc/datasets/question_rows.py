@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.errors import BadValue, counted
+from ..batches.batch import Example
 from ..batches.call import Call
-from ..batches.example import Example
 from ..batches.messages import page_sources, parse_content, parse_messages
 from ..pages.documents import PageSource, open_document
 from ..regions.frames import region_plan

@@ -16,8 +16,8 @@ from transformers import PreTrainedModel, ProcessorMixin, StoppingCriteriaList
 from ..base.errors import BadValue, InputError
 from ..base.limits import check_count
 from ..base.threads import prefetched
+from ..batches.batch import Text
 from ..batches.call import Call
-from ..batches.example import Text
 from ..pages.documents import Document, Page
 from ..pixels.values import DTYPES
 from ..tokens.segments import Row, row_length, to_batch

@@ -10,9 +10,8 @@ from transformers import BatchFeature
 
 from ..base.errors import BadValue, counted, each_row
 from ..base.tensors import as_array, listed
-from ..batches.batch import LABELS, BatchRow, make_batch
+from ..batches.batch import LABELS, BatchRow, Example, make_batch
 from ..batches.call import Call
-from ..batches.example import Example
 from ..batches.pairing import pair
 from ..pages.documents import Images, PageSource
 from ..tokens.marks import Texts, as_texts

@@ -18,11 +18,8 @@ from ..base.limits import check_count, check_row_characters
 from ..base.tensors import listed
 from ..tokens.segments import IGNORED, FillValues, PromptFormat, Row, Segment, row_length
 
-WORD_COLUMNS: FillValues = {
-    "label_mask": False,
-    "word_ids": -1,
-    "offset_mapping": (0, 0),
-}  # and their values off the words
+# The columns of a batch of words, each with its value on the tokens that belong to no word.
+WORD_COLUMNS: FillValues = {"label_mask": False, "word_ids": -1, "offset_mapping": (0, 0)}
 TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.DOTALL)
 
 Tags = Collection[str | int]

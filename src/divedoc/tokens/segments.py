@@ -74,11 +74,6 @@ def row_length(row: Row) -> int:
     return sum(len(segment.ids) for segment in row)
 
 
-def ends_with_answer(row: Row) -> bool:
-    """Whether the row is there to be learned from, rather than continued."""
-    return bool(row) and row[-1].is_answer and not row[-1].can_cut
-
-
 def fit(row: Row, options: Options) -> Row:
     """Cut a row's text down to `max_length`, taking from its longest parts first."""
     length = row_length(row)

@@ -11,7 +11,7 @@ from anyio.from_thread import check_cancelled
 from transformers import PreTrainedModel
 
 from ...base.errors import InputError, counted, naming
-from ...batches.example import Text
+from ...batches.batch import Text
 from ...generation.page_generator import PageGenerator, Reply
 from ...generation.parts import Part
 from ...pages.documents import Document, PageSource
