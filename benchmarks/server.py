@@ -36,7 +36,8 @@ class InstantModel(StubForConditionalGeneration):
     def get_image_features(self, pixel_values: torch.Tensor) -> torch.Tensor:
         return torch.zeros(len(pixel_values), 1, 1)
 
-    def generate(self, input_ids: torch.Tensor, max_new_tokens: int, streamer: Any = None, **options: Any) -> Any:
+    def generate(self, *arguments: Any, **options: Any) -> Any:
+        input_ids, max_new_tokens, streamer = options["input_ids"], options["max_new_tokens"], options.get("streamer")
         new = input_ids[:, -2:-1].expand(-1, max_new_tokens)  # the question's last token, again and again
         for ids in (input_ids, *new.T) if streamer else ():
             streamer.put(ids)

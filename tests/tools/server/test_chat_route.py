@@ -112,11 +112,20 @@ def test_text_is_sent_while_the_model_works(p):
         assert streamed_text(chunks) == "aid"
 
 
+def test_a_models_own_end_token_is_not_streamed(p):
+    model = saying(p, "Paid!")
+    model.generation_config.eos_token_id = p.tokenizer("!", add_special_tokens=False).input_ids
+    with served(p, model) as port, client_of(port) as client:
+        assert streamed_text(complete(client, stream=True)) == "Paid"
+
+
 def test_a_long_page_streams_only_the_answer_of_its_best_part(p, expected):
     answer = expected(LONG_PNG, "Who?")
     assert len({candidate.text for candidate in answer.candidates}) > 1
     with served(p, lively_stub(p)) as port, client_of(port) as client:
-        *chunks, last = complete(client, LONG_PNG, stream=True, stream_options={"include_usage": True})
+        *chunks, last = complete(client, LONG_PNG, stream=True, stream_options={"include_usage": True}, logprobs=True)
+    logprobs = [token.logprob for token in chunks[-1].choices[0].logprobs.content]
+    assert math.exp(sum(logprobs) / len(logprobs)) == pytest.approx(answer.confidence, rel=1e-4)
     assert streamed_text(chunks) == answer.text
     assert last.usage.prompt_tokens == len(answer.candidates) * len(p(PNG, "Who?").input_ids[0])
 

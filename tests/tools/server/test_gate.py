@@ -7,7 +7,7 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
-from helpers import lively_stub
+from helpers import lively_stub, tiny
 from serving import LONG_PNG, PDF, PNG, TIFF, Brake, error_of, http, sent, served, wait_until
 from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
@@ -151,6 +151,24 @@ def test_a_client_that_has_gone_costs_no_further_layer(p, request_):
             brake.release()
             assert http.receive(connection).status == 200
     assert (brake.steps, brake.finished_steps) == (2, 1)
+
+
+def test_no_further_file_is_opened_for_a_client_that_has_gone():
+    processor, opened, has_gone = tiny(), [], threading.Event()
+
+    def load_pages(source, load=processor.load_pages, **options):
+        opened.append(source)
+        assert has_gone.wait(60)
+        return load(source, **options)
+
+    processor.load_pages = load_pages
+    with served(processor, lively_stub(processor)) as port:
+        with sent(port, http.chat("Who?", PNG, PNG)):
+            wait_until(lambda: opened)
+        for _ in range(2):  # The server sees the closed connection before it has answered these.
+            http.send(port, HEALTH)
+        has_gone.set()
+    assert len(opened) == 1
 
 
 @pytest.mark.parametrize("stream", [False, True])
