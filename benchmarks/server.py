@@ -92,7 +92,7 @@ def page_costs(bench: Bench) -> str:
     processor = DIVEdocProcessor.from_pretrained(bench.release)
     rows: list[list[Any]] = []
     with serving(create_app(processor, InstantModel.from_processor(processor))) as port, closing(connect(port)) as link:
-        for file in bench.files:
+        for file in bench.files + bench.pdfs:
             content = file.read_bytes()
             requests = ask(content, QUESTION, max_new_tokens=NEW_TOKENS), chat(QUESTION, content, max_tokens=NEW_TOKENS)
             plain = partial(processor, file, QUESTION, return_tensors="pt")

@@ -3,6 +3,7 @@
 import itertools
 import socket
 import threading
+from contextlib import ExitStack
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -153,7 +154,7 @@ def test_a_client_that_has_gone_costs_no_further_layer(p, request_):
     assert (brake.steps, brake.finished_steps) == (2, 1)
 
 
-def test_no_further_file_is_opened_for_a_client_that_has_gone():
+def test_two_files_are_opened_at_once_and_none_for_a_client_that_has_gone():
     processor, opened, has_gone = tiny(), [], threading.Event()
 
     def load_pages(source, load=processor.load_pages, **options):
@@ -163,12 +164,14 @@ def test_no_further_file_is_opened_for_a_client_that_has_gone():
 
     processor.load_pages = load_pages
     with served(processor, lively_stub(processor)) as port:
-        with sent(port, http.chat("Who?", PNG, PNG)):
-            wait_until(lambda: opened)
-        for _ in range(2):  # The server sees the closed connection before it has answered these.
+        with ExitStack() as clients:
+            for _ in range(4):
+                clients.enter_context(sent(port, http.chat("Who?", PNG, PNG)))
+            wait_until(lambda: len(opened) >= 2)
+        for _ in range(2):  # The server sees the closed connections before it has answered these.
             http.send(port, HEALTH)
         has_gone.set()
-    assert len(opened) == 1
+    assert len(opened) == 2
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,12 +17,15 @@ from ...generation.page_generator import PageGenerator, Reply
 from ...generation.parts import Part
 from ...pages.documents import Document, PageSource
 from ...processing import DIVEdocProcessor
+from ...sources.access import Access
+from ...sources.source_file import find_file, source_name
 from .errors import Refusal
 from .gate import too_large
 from .model_queue import ModelQueue
 from .settings import ServerSettings
 
 MAX_PROMPT_CHARACTERS = 100_000  # far more than the model's context holds, and still quick to tokenise
+MAX_OPENING = 2  # files at once. Opening a hostile PDF takes a process and up to 2 GiB.
 
 
 def upload(content: bytes, name: str | None) -> PageSource:
@@ -90,6 +94,8 @@ class Service:
         self.processor, self.model, self.name, self.settings = processor, model, name, settings
         self.max_new_tokens = PageGenerator(processor, model, max_new_tokens=settings.max_new_tokens).max_new_tokens
         self.queue = ModelQueue(model)
+        self._allowed_hosts = Access.parse(None, settings.allowed_hosts).allowed_hosts
+        self._opening = threading.Semaphore(MAX_OPENING)
 
     def generator(self, max_new_tokens: int | None, **options: Any) -> RequestGenerator:
         if max_new_tokens is not None and max_new_tokens > self.max_new_tokens:
@@ -99,15 +105,19 @@ class Service:
         return RequestGenerator(self.processor, self.model, self.settings.max_pages, **options)
 
     def open(self, sources: Sequence[PageSource], password: str | None = None) -> Iterable[Document]:
-        """Each source's document. What is fetched counts towards the limit on the body."""
+        """Each source's document. A source is an `upload` or a URL, and never a path."""
         check_pages(len(sources), self.settings.max_pages)
         size = 0
         for source in sources:
             check_cancelled()
-            document = self.processor.load_pages(source, password=password, allowed_hosts=self.settings.allowed_hosts)
-            size += len(document.file.read()) if document.file else 0
+            with naming(name := source_name(source)):
+                content = find_file(source, self._allowed_hosts).read()
+            size += len(content)
             if size > self.settings.max_body_bytes:
                 raise too_large("the request's files are", self.settings)
+            with self._opening:
+                check_cancelled()
+                document = self.processor.load_pages(upload(content, name), password=password)
             yield document
 
     def job(self, generator: RequestGenerator, text: Text, documents: Iterable[Document]) -> Job:
