@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import psutil
 import torch
 from transformers import AutoModelForImageTextToText, PreTrainedModel
@@ -20,6 +22,8 @@ from ...processing import DIVEdocProcessor
 from .adapters import ADAPTER_CONFIG, FILES_OF_AN_ADAPTER, Adapter
 
 FILES_OF_A_MODEL = ("*.safetensors", "*.bin", "config.json", "generation_config.json")
+FULL_SIZE = 10**9  # weights; smaller models are quick enough in float32, which is exact
+HEADROOM = 1.5  # the peak memory of an answer, over that of the weights
 
 
 class Checkpoint:
@@ -81,11 +85,25 @@ class Checkpoint:
     def _dtype(self, device: torch.device) -> torch.dtype:
         if device.type == "cuda":
             return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-        # float32 is the quickest on most processors. A full-size model takes 11 GB in it, and half as much in bfloat16.
-        text = self.config.get("text_config", {})
-        layer = text.get("hidden_size", 0) * (3 * text.get("intermediate_size", 0) + 4 * text.get("hidden_size", 0))
-        weights = text.get("num_hidden_layers", 18) * layer + text.get("vocab_size", 0) * text.get("hidden_size", 0)
-        return torch.float32 if 4 * weights * 1.5 < self._free_memory else torch.bfloat16
+        weights = _decoder_weights(self.config.get("text_config", {}))
+        if device.type == "cpu" and weights > FULL_SIZE and _has_bfloat16_instructions():
+            return torch.bfloat16
+        # Without them float32 is faster. But a full-size model takes 11 GB in it, and half as much in bfloat16.
+        float32_bytes = 4 * weights
+        return torch.float32 if HEADROOM * float32_bytes < self._free_memory else torch.bfloat16
+
+
+def _decoder_weights(text: dict[str, Any]) -> int:
+    """About how many weights Gemma has, which are nearly all of the model's."""
+    width = text.get("hidden_size", 0)
+    layer = width * (3 * text.get("intermediate_size", 0) + 4 * width)
+    return text.get("num_hidden_layers", 18) * layer + text.get("vocab_size", 0) * width
+
+
+def _has_bfloat16_instructions() -> bool:
+    """Whether oneDNN can multiply in bfloat16 natively. Older torch cannot tell, and ARM's gain is unmeasured."""
+    features = getattr(torch.cpu, "get_capabilities", dict)()
+    return torch.backends.mkldnn.is_available() and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
 def _digest(repo: Repo, model_files: tuple[str, ...]) -> str:
