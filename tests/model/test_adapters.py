@@ -53,6 +53,9 @@ def test_ask_with_an_adapter_that_has_learned_added_tokens(base, arguments, embe
         capsys.readouterr()
         assert command("ask", tmp_path / "a.png", "-q", "Who?", "--model", tmp_path / "adapter", "--json") == 0
         assert json.loads(capsys.readouterr().out)[0]["answer"] == row["answer"]
+    tiny(size=32).save_pretrained(tmp_path / "adapter")
+    with pytest.raises(ValueError, match="has learned tokens that the processor lacks"):
+        Checkpoint(str(tmp_path / "adapter"))
 
 
 def test_the_digest_covers_the_adapter_and_its_base(small, base, adapter):

@@ -36,11 +36,9 @@ class Checkpoint:
         self.base = self.adapter.base if self.adapter else self.repo
         self.config = self.base.json(MODEL_CONFIG)
         self.processor = self._processor()
-        config = self.config
-        if self.adapter and (size := self.adapter.vocabulary_size(ModelNeeds.read(config).vocabulary_size or 0)):
-            config = config | {"text_config": config.get("text_config", {}) | {"vocab_size": size}}
-        self.processor.check_model(config)
-        self._vocabulary_size = ModelNeeds.read(config).vocabulary_size
+        if self.adapter:
+            self.config = self.adapter.resized(self.config, len(self.processor.tokenizer))
+        self.processor.check_model(self.config)
         # Read once, so that `placement` and a later `load` agree on the number type.
         self._free_memory = psutil.virtual_memory().available
 
@@ -62,9 +60,7 @@ class Checkpoint:
         options = {"dtype": number_type, **self.base.options}
         model = loader.from_pretrained(self.base.source, **options, **({} if is_ours else {"trust_remote_code": False}))
         if self.adapter:
-            if self._vocabulary_size != model.config.get_text_config().vocab_size:
-                model.resize_token_embeddings(self._vocabulary_size, mean_resizing=False)
-            model = self.adapter.apply(model)
+            model = self.adapter.apply(model, self.config["text_config"]["vocab_size"])
         return model.to(target)
 
     def _processor(self) -> DIVEdocProcessor:
