@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .processing import DIVEdocProcessor, get_processor
     from .regions.loc_tokens import Region
     from .tagging.entities import Entity
-    from .tools.jobs.scoring import anls
+    from .tools.jobs.scoring import anls, field_f1
 
 __all__ = [
     "Answer",
@@ -28,6 +28,7 @@ __all__ = [
     "StubForTokenClassification",
     "anls",
     "embedded_processor",
+    "field_f1",
     "get_processor",
 ]
 _HOMES = {
@@ -37,6 +38,7 @@ _HOMES = {
     "StubForTokenClassification": "model.modeling_stub",
     "anls": "tools.jobs.scoring",
     "embedded_processor": "embedded",
+    "field_f1": "tools.jobs.scoring",
 }
 
 
