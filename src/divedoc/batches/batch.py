@@ -1,4 +1,4 @@
-"""The one way from examples to tensors: `batch_rows` opens pages and tokenises text, and `make_batch` stacks both."""
+"""From examples to tensors: `batch_rows` opens pages and tokenises text, and `make_batch` stacks both."""
 
 from __future__ import annotations
 

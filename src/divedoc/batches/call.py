@@ -1,4 +1,4 @@
-"""One call's view of a processor: its parts as they stand now, with the call's options on top."""
+"""All that one call needs: the processor's current settings, overridden by the call's options."""
 
 from __future__ import annotations
 

@@ -32,10 +32,11 @@ def choose_template(templates: Templates, asked: str | None) -> str:
 
 
 def take_variables(template: str, options: dict[str, Any]) -> dict[str, object]:
-    """Remove the options that a custom template names. Any other unknown one is still refused."""
+    """Take the options that a custom template uses as variables. Other unknown options are still refused."""
     if is_builtin_template(template):
         return {}
-    names = set(re.findall(r"\w+", " ".join(re.findall(r"\{[{%].*?[%}]\}", template, re.DOTALL))))
+    jinja_tags = re.findall(r"\{[{%].*?[%}]\}", template, re.DOTALL)
+    names = set(re.findall(r"\w+", " ".join(jinja_tags)))
     return {name: options.pop(name) for name in names & options.keys() - CallOptions.__annotations__.keys()}
 
 

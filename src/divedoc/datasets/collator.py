@@ -25,7 +25,7 @@ from .task_collators import QuestionCollator, TaggingCollator
 
 
 class Collator:
-    """docs/training.md describes each option. Those that no part takes here are options of the call."""
+    """docs/training.md describes each option. Any other keyword is an option of the processor's call."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class Collator:
         return {name: [window[name] for window in windows] for name in (*columns, "window")}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The processor comes first: as remote code, its pickle brings this class along."""
+        """Rebuilt by the processor, whose pickle carries this class's source when it is remote code."""
         return methodcaller("collator", self.options["image_root"]), (self.processor,), vars(self)
 
     def _call(self) -> Call:

@@ -1,4 +1,4 @@
-"""What a collator may do with each row's pages, whatever the task: augment them, fill them up, and locate them."""
+"""What a collator may do with each row's pages, whatever the task: augment them, pad them, and locate them."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ OTHER_VOCABULARY = "use the tokenizer that the model was trained with, such as g
 
 
 class ModelNeeds(NamedTuple):
-    """What a model's config says of its input. None where it is silent."""
+    """What a model's config says of its input. None where it does not say."""
 
     image_id: int | None
     vocabulary_size: int | None

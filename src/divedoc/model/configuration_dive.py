@@ -90,12 +90,12 @@ class DIVEdocConfig(PretrainedConfig):
             separator_token_id = PALIGEMMA_NEWLINE_ID
         self.separator_token_id = separator_token_id
         self.pixel_scale = pixel_scale or {"factor": 1 / 255, "mean": [0.5] * 3, "std": [0.5] * 3}
-        if auto_map := kwargs.pop("auto_map", None):  # A save would not bring another's code along.
+        if auto_map := kwargs.pop("auto_map", None):  # A save copies only our own modules.
             kwargs["auto_map"] = {auto: name for auto, name in auto_map.items() if name.split(".")[0] in OWN_MODULES}
         is_tied = kwargs.pop("tie_word_embeddings", True) and self.text_config.tie_word_embeddings
         super().__init__(tie_word_embeddings=is_tied, **kwargs)
         self.tie_word_embeddings = is_tied
-        # transformers 5 moves this, and 4 would then take its default without a word.
+        # transformers 5 saves this only in rope_parameters, and 4 would then silently use its default.
         if rope := getattr(self.text_config, "rope_parameters", None):
             self.text_config.rope_theta = rope["rope_theta"]
 

@@ -96,7 +96,7 @@ class DIVEdocPreTrainedModel(PreTrainedModel):
 
     def gradient_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None:
         super().gradient_checkpointing_enable(*args, **kwargs)
-        self.enable_input_require_grads()  # or on transformers 4, adapters behind frozen inputs would never learn
+        self.enable_input_require_grads()  # Otherwise, on transformers 4, adapters after frozen layers never learn.
 
     def enable_input_require_grads(self) -> None:
         """For checkpointing with frozen weights. The inherited hook lands on a layer of Swin that returns a tuple."""

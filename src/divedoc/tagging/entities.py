@@ -32,8 +32,9 @@ def decode_entities(predictions: Numbers | ModelOutput, inputs: WordBatch, id2la
     names = {id_: name for name, id_ in name_ids(id2label, "id2label")}
 
     def entities(words: Words, ids: np.ndarray) -> list[Entity]:
-        for index in np.flatnonzero(~np.isin(ids, list(names)))[:1]:
-            raise BadValue(f"has id {ids[index]} on {words.describe(index)}, which id2label lacks; add it")
+        for index, id_ in enumerate(ids.tolist()):
+            if id_ not in names:
+                raise BadValue(f"has id {id_} on {words.describe(index)}, which id2label lacks; add it")
         return [_entity(words, *chunk) for chunk in chunks([names[id_] for id_ in ids.tolist()])]
 
     return each_row(entities, inputs.documents, _merge_windows(getattr(predictions, "logits", predictions), inputs))

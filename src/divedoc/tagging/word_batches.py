@@ -22,7 +22,7 @@ WordLists = str | Collection[str] | Collection[Collection[str]]  # a text, a doc
 
 
 class WordBatch(BatchFeature):
-    """What `encode_words` returns. The words and boxes ride outside the keys, where a model never sees them."""
+    """What `encode_words` returns. The words and boxes are attributes, so `model(**batch)` leaves them out."""
 
     documents: Sequence[Words] = ()
     row_documents: Sequence[int] = ()
@@ -50,7 +50,7 @@ def make_word_batch(texts: Sequence[TaggedWords], rows: Sequence[BatchRow], call
 def word_examples(
     words: Any, tags: Any, boxes: Any, prompts: Texts | None, images: Images, tagger: Tagger, max_length: int | None
 ) -> list[Example]:
-    """The first three arguments are all those of one document, or all lists with an entry for each."""
+    """`words`, `tags` and `boxes` either describe one document, or are lists with an entry for each document."""
     if not isinstance(words, str):
         if listed(words) is None:
             raise TypeError(

@@ -134,9 +134,8 @@ class Tagger:
         ids, owners, columns = _pieces(prompt_format, words)
         if tags is not None:
             first, later = self._word_labels(words, tags)[owners].T
-            columns["labels"] = np.where(
-                columns["label_mask"], first, np.where(columns["word_ids"] < 0, IGNORED, later)
-            )
+            later = np.where(columns["word_ids"] < 0, IGNORED, later)  # A piece that is only the gap has no label.
+            columns["labels"] = np.where(columns["label_mask"], first, later)
         edges = np.searchsorted(owners, np.arange(len(words) + 1))
         windows = [
             (edges[start], edges[stop]) for start, stop in self._windows(words, edges, row_length(head), max_length)
@@ -173,7 +172,7 @@ class Tagger:
         return np.array(labels, np.int64).reshape(-1, 2)
 
     def _windows(self, words: Words, edges: np.ndarray, head: int, max_length: int | None) -> list[tuple[int, int]]:
-        """Spans of words, each repeating at most `stride` pieces of the one before."""
+        """Spans of words, overlapping by at most `stride` pieces. `edges` has the first piece of each word."""
         if self.stride is not None and max_length is None:
             raise BadValue("has a stride but no max_length; windows need both")
         if max_length is None or head + edges[-1] <= max_length:
@@ -197,7 +196,8 @@ class Tagger:
             windows.append((start, int(stop)))
             if stop == len(words):
                 return windows
-            start = int(np.searchsorted(edges, max(edges[stop] - self.stride, edges[stop + 1] - room)))
+            earliest = edges[stop + 1] - room  # or the next window could not hold one more word
+            start = int(np.searchsorted(edges, max(edges[stop] - self.stride, earliest)))
 
 
 @dataclass(frozen=True)
@@ -217,7 +217,7 @@ class TaggedWords:
 
 
 def _pieces(prompt_format: PromptFormat, words: Words) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-    """Tokenise each word with the gap before it, as it stands in running text."""
+    """Tokenise each word with the gap before it. Gives the ids, each one's word, and the WORD_COLUMNS."""
     gaps = [0, *words.ends][:-1]
     # An empty word still needs a piece to carry its label: the gap before it, or else a space.
     texts = [words.text[gap:end] or " " for gap, end in zip(gaps, words.ends, strict=True)]

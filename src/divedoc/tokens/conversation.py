@@ -43,7 +43,7 @@ Templates = str | Mapping[str, str] | None
 
 @dataclass(frozen=True)
 class Placeholder:
-    """A run of one token that stands for further content, marked in a column of its own."""
+    """Repeats of one token, which hold the place of a ContentKind's value. `column` marks them in the batch."""
 
     token: str
     length: int
@@ -58,8 +58,8 @@ class Placeholder:
 class Message:
     role: str  # USER or ASSISTANT
     text: str
-    lead: Sequence[str | Placeholder] = ()  # what stands before a question
-    is_learned: bool = True  # if it is an answer
+    lead: Sequence[str | Placeholder] = ()  # the texts and placeholders that come before `text`
+    is_learned: bool = True  # False for an answer that gets no labels
 
 
 @dataclass(frozen=True)
@@ -96,9 +96,9 @@ class Conversation:
         if self.unfinished:
             text = text.removesuffix(vocabulary.eos)
         prompt_format = PromptFormat(vocabulary, page_length=1)
-        meant = _tokens(self.rows(prompt_format, pages))
+        expected = _tokens(self.rows(prompt_format, pages))
         with suppress(BadValue):
-            if _tokens(MarkedText(text, add_special_tokens=False).rows(prompt_format, pages)) == meant:
+            if _tokens(MarkedText(text, add_special_tokens=False).rows(prompt_format, pages)) == expected:
                 return text
         raise BadValue(
             "would not be read back the same from text: it has a control token spelled in a message, a line break in "

@@ -64,9 +64,8 @@ class MarkedText:
         *before_pages, body = _split_at_pages(self.text, marks, pages)
         row: Row = []
         for text in before_pages:
-            row += (
-                _rendered(prompt_format, text, PREFIX) if rendered else prompt_format.text(text)
-            ) + prompt_format.pages(1)
+            row += _rendered(prompt_format, text, PREFIX) if rendered else prompt_format.text(text)
+            row += prompt_format.pages(1)
         if rendered:
             return row + _rendered_body(prompt_format, body, pages, complete=self.add_special_tokens)
         return row + prompt_format.bos() + prompt_format.question(body)
@@ -94,9 +93,9 @@ def _split_at_pages(text: str, leading: int, pages: int) -> list[str]:
 
 
 def _rendered_body(prompt_format: PromptFormat, text: str, pages: int, *, complete: bool) -> Row:
-    """Read back what follows the pages: turns of question, newline, answer and EOS."""
+    """Read the text after the pages: turns of question, newline, answer and EOS. `complete` adds a last newline."""
     vocabulary = prompt_format.vocabulary
-    # Where one token is both BOS and EOS, it opens only a row that has pages or a separator.
+    # Where BOS and EOS are one token, as in GPT-2, a completion that starts with it is only an EOS.
     has_bos = text.startswith(vocabulary.bos) and (
         vocabulary.bos != vocabulary.eos or pages or "\n" in text or complete
     )
@@ -119,7 +118,7 @@ def _rendered_body(prompt_format: PromptFormat, text: str, pages: int, *, comple
 
 
 def _rendered(prompt_format: PromptFormat, text: str, type_id: int, *, is_answer: bool = False) -> Row:
-    """Text whose BOS, EOS and padding tokens are tokens. A mark that no page claimed stays text."""
+    """Text whose BOS, EOS and padding tokens are tokens. An <image> that is left over stays text."""
     controls = {token: id_ for token, id_ in prompt_format.vocabulary.controls.items() if token != IMAGE_TOKEN}
     row: Row = []
     for part in filter(None, re.split(f"({'|'.join(map(re.escape, controls))})", text)):

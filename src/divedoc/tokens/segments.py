@@ -31,8 +31,8 @@ class Segment:
     type_id: int = PREFIX
     is_answer: bool = False
     can_cut: bool = False
-    is_learned: bool = True  # if it is an answer
-    columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # further values, one for each id
+    is_learned: bool = True  # False for an answer that gets no labels
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # further tensors of the batch, by name
 
 
 Row = list[Segment]
@@ -90,8 +90,10 @@ def fit(row: Row, options: Options) -> Row:
     if not options.truncation:
         raise BadValue(f"has {length} tokens, over max_length={options.max_length}; raise it, or pass truncation=True")
     room, kept = options.max_length - least, {}
-    for done, segment in enumerate(sorted(cuttable, key=lambda segment: len(segment.ids))):
-        count = min(len(segment.ids), room // (len(cuttable) - done))
+    shortest_first = sorted(cuttable, key=lambda segment: len(segment.ids))
+    for done, segment in enumerate(shortest_first):
+        equal_share = room // (len(cuttable) - done)
+        count = min(len(segment.ids), equal_share)
         room -= count
         start = 0 if options.truncation_side == "right" else len(segment.ids) - count
         kept[segment] = replace(segment, ids=segment.ids[start : start + count])
@@ -99,7 +101,7 @@ def fit(row: Row, options: Options) -> Row:
 
 
 def to_batch(rows: Sequence[Row], vocabulary: Vocabulary, options: Options, extras: FillValues) -> dict[str, Numbers]:
-    """Fit, pad and stack rows. Among the `extras`, `labels` and `assistant_masks` are filled in from the answers."""
+    """Fit, pad and stack rows. `extras` adds columns; `labels` and `assistant_masks` come from the answers."""
     fitted = each_row(lambda row: fit(row, options), rows)
     lengths = [row_length(row) for row in fitted]
     padded = options.padding or options.return_tensors or options.pad_to_multiple_of > 1

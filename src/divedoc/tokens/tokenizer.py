@@ -23,7 +23,7 @@ DEFAULTS = {"padding_side": "left", "truncation_side": "right", "clean_up_tokeni
 
 
 def vocabulary_name(tokenizer: PreTrainedTokenizerFast) -> str:
-    """'embedded', 'REPO@COMMIT' or 'custom'. It is kept in the tokenizer's config, so it goes where that goes."""
+    """'embedded', 'REPO@COMMIT' or 'custom'. It is kept in the tokenizer's config, so it is saved with that."""
     added = tokenizer.backend_tokenizer.get_added_tokens_decoder()
     # DIVE-Doc's own tokens are registered last, so whatever follows them has been added since.
     is_extended = bool(added) and added[max(added)].content not in (IMAGE_TOKEN, *REGION_TOKENS)
@@ -31,7 +31,7 @@ def vocabulary_name(tokenizer: PreTrainedTokenizerFast) -> str:
 
 
 def adopt_tokenizer(tokenizer: PreTrainedTokenizerFast) -> PreTrainedTokenizerFast:
-    """A tokenizer in our form: this one if it is, and otherwise a completed copy."""
+    """This tokenizer if `assemble` made it, and otherwise a copy that has DIVE-Doc's tokens."""
     if not isinstance(getattr(tokenizer, "backend_tokenizer", None), Tokenizer):
         raise TypeError(f"tokenizer must be a fast one, as AutoTokenizer gives, not {type(tokenizer).__name__}")
     backend = tokenizer.backend_tokenizer

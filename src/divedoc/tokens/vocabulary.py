@@ -66,7 +66,7 @@ class Snapshot:
         return clone
 
 
-# Kept beside the tokenizers rather than on a processor: a snapshot fills with use, and would change its pickle.
+# Not kept on the processor: a snapshot's caches grow with use, which would change the processor's pickle.
 _snapshots: WeakKeyDictionary[PreTrainedTokenizerFast, Snapshot] = WeakKeyDictionary()
 
 
@@ -82,7 +82,7 @@ class Vocabulary:
 
     @cached_property
     def _snapshot(self) -> Snapshot:
-        """Users may add tokens at any time. The library tells of that only by listing them all, which takes 1 ms."""
+        """Users may add tokens at any time. The only way to notice is to list them all, which takes 1 ms."""
         last, added = _snapshots.get(self._tokenizer), self._backend.get_added_tokens_decoder()
         if last is None or last.controls != self.controls or last.added != added:
             last = _snapshots[self._tokenizer] = Snapshot(self._backend, self.controls)
@@ -130,7 +130,7 @@ class Vocabulary:
             elif re.fullmatch("<0x[0-9A-F]{2}>", token):
                 spelled = bytes.fromhex(token[3:5])
             else:
-                # Behind a newline, because some decoders strip the space from the first token.
+                # Decoded after a newline, because some decoders strip the space from the first token.
                 text = self._backend.decode([*self.newline, id_], skip_special_tokens=False)[1:]
                 partial = "\ufffd" in text and all(character in _BYTE_OF for character in token)
                 spelled = bytes(_BYTE_OF[character] for character in token) if partial else text.encode()
