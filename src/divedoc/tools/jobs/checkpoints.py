@@ -98,7 +98,7 @@ def _decoder_weights(text: dict[str, Any]) -> int:
 
 def _has_bfloat16_instructions() -> bool:
     """Whether oneDNN can multiply in bfloat16 natively. Older torch cannot tell, and ARM's gain is unmeasured."""
-    features = getattr(torch.cpu, "get_capabilities", dict)()
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return torch.backends.mkldnn.is_available() and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
