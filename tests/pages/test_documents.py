@@ -16,7 +16,6 @@ from packaging.version import Version
 from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 
 from divedoc.pages.pdf import pdf_file
-from divedoc.pages.raster import image_file
 
 PAGES = [draw_page(seed) for seed in (0, 15, 30)]
 TIFF = saved(PAGES[0], "TIFF", save_all=True, append_images=PAGES[1:], compression="tiff_lzw")
@@ -159,7 +158,7 @@ def test_things_that_are_not_files(p, tmp_path):
 def test_missing_extras_name_their_install_command(p, monkeypatch):
     for library in "pillow_heif", "pypdfium2":
         monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.setattr(image_file, "_register_heif", image_file._register_heif.__wrapped__)
+    monkeypatch.delitem(Image.OPEN, "HEIF", raising=False)
     for name in "helpers", "rendering", "omissions":
         monkeypatch.delitem(sys.modules, f"divedoc.pages.pdf.{name}", raising=False)
     with pytest.raises(ValueError, match="pip install pillow-heif"):

@@ -1,4 +1,4 @@
-"""The one way in for pages: any source becomes a document, whose pages are decoded when they are needed."""
+"""Open any source as a document, whose pages are decoded only when they are needed."""
 
 from __future__ import annotations
 
@@ -176,7 +176,6 @@ def open_rows(rows: Sequence[Sequence[PageSource]], settings: Settings, access: 
                 key = source if isinstance(source, str) else id(source)
                 if key not in opened:
                     document = open_document(source, settings, access)
-                    check_row_pages(len(document), access.page_limit)
                     opened[key] = document.pages(f"row {index}: ")
                 pages += opened[key]
                 check_row_pages(len(pages), access.page_limit)

@@ -9,7 +9,6 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import IO
 
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
@@ -74,22 +73,17 @@ class Raster:
         check_page_size(*self.size)
 
     def read(self, number: int) -> Bitmap:
-        if self.is_png:
-            return self._read_png(without_bulky_metadata(self.file.read()))
-        with self.file.open() as stream:
-            return read_image(_opened(stream), orient=self.orient)
-
-    def _read_png(self, content: bytes) -> Bitmap:
-        image = _opened(io.BytesIO(content))
-        size, pixels = square_size(image), decode_plain(content, image)
-        if pixels is None:
-            return read_image(image, orient=self.orient)
-        described = Image.frombuffer("L", image.size, pixels, "raw", "L", 0, 1)
-        described.info = image.info  # If `image` were asked for its EXIF data, it would decode itself.
-        transpose = pending_transpose(described) if self.orient else None
+        with self.file.open() as stream, readable():
+            if not self.is_png:
+                return read_image(open_image(stream), orient=self.orient)
+            content = without_bulky_metadata(stream.read())
+            image = open_image(io.BytesIO(content))
+            size, pixels = square_size(image), decode_plain(content, image)
+            if pixels is None:
+                return read_image(image, orient=self.orient)
         if size == image.size and image.mode != "RGBA":
-            return Bitmap(pixels, transpose)
-        return normalise(Image.fromarray(pixels if image.mode != "L" else pixels[..., 0]), size, transpose)
+            return Bitmap(pixels)
+        return normalise(Image.fromarray(pixels[..., 0] if image.mode == "L" else pixels), size, None)
 
 
 def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
@@ -101,7 +95,7 @@ def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
             if isinstance(image, JpegImageFile) and image.fp and with_true_height(image.fp) is not image.fp:
                 image = open_image(image.fp)
             drop_xmp_orientation(image)
-            size = square_size(image)  # refuses it before it is decoded
+            size = square_size(image)  # This checks the limits before anything is decoded.
             image = _loaded(image)
             transpose = pending_transpose(image) if orient else undoing_transpose(image)
     finally:
@@ -109,18 +103,17 @@ def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
     return normalise(image, size, transpose)
 
 
-def _opened(stream: IO[bytes]) -> Image.Image:
-    with readable():
-        return open_image(stream)
-
-
 def open_image(stream: IO[bytes]) -> Image.Image:
     stream.seek(0)
     head = stream.read(2**16)
     if head.startswith(b"\xff\xd8"):
         stream = with_true_height(stream)
-    if head[4:].startswith(HEIF_BRANDS) and not _register_heif():
-        raise BadValue("is a HEIC image, which needs pillow-heif: pip install pillow-heif")
+    if head[4:].startswith(HEIF_BRANDS) and "HEIF" not in Image.OPEN:
+        try:
+            from pillow_heif import register_heif_opener
+        except ImportError:
+            raise BadValue("is a HEIC image, which needs pillow-heif: pip install pillow-heif") from None
+        register_heif_opener()
     Image.init()
     formats = [name for name in FORMATS if name in Image.OPEN]
     try:
@@ -154,38 +147,26 @@ def _loaded(image: Image.Image) -> Image.Image:
     try:
         image.load()
     except OSError:
-        stream = getattr(image, "fp", None)
-        if image.format != "JPEG" or not stream:
-            raise
-        stream.seek(0)
-        if whole := decode_unended_jpeg(stream.read(), open_image):
-            return whole
+        if isinstance(image, JpegImageFile) and image.fp:
+            image.fp.seek(0)
+            if whole := decode_unended_jpeg(image.fp.read(), open_image):
+                return whole
         raise
     return image
 
 
 def _load_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
-    """Pillow turns a TIFF while it loads it, with quirks that are kept out here."""
+    """Pillow turns a TIFF while it loads it. Work around two faults that it has then."""
     check_planes(image)
     name = image.filename
     if ORIENTATIONS.get(image.tag_v2.get(ExifTags.Base.Orientation, 1)) in SWAPS_AXES:
         image.filename = ""  # Given a name, it maps an uncompressed file at its turned size, which scrambles it.
-    if math.prod(image.size) > PILLOW_DEFAULT_LIMIT and not _program_has_own_limit():  # It checks again to allocate.
+    if math.prod(image.size) > PILLOW_DEFAULT_LIMIT and not _program_has_own_limit():  # Pillow checks its limit again.
         image.im = Image.new(image.mode, stored_size(image.tag_v2), None).im
     try:
         image.load()
     finally:
         image.filename = name
-
-
-@cache
-def _register_heif() -> bool:
-    try:
-        from pillow_heif import register_heif_opener
-    except ImportError:
-        return False
-    register_heif_opener()
-    return True
 
 
 @contextmanager

@@ -21,6 +21,7 @@ PASSES = ((0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), 
 # Colour types at 8 bits, by Pillow's mode. With any other, and with interlacing, Pillow is as fast or faster.
 FAST_MODES = {"L": "mono", "RGB": "rgb", "RGBA": "rgba"}
 MOST_THREADS = 2  # kornia-rs is faster than Pillow, but holds the interpreter's lock.
+PILLOW_ONLY = {"transparency", "exif", "Raw profile type exif"}  # keys of `Image.info` that change the page
 # After the pixels, Pillow might find more to read: an orientation, another frame or a fault.
 PLAIN_CHUNKS = re.compile(rb"IHDR(?:(?!IHDR|IDAT|.cTL|fdAT)....)*(?:IDAT)+(?:tIME)?IEND", re.DOTALL)
 
@@ -74,7 +75,7 @@ def decode_plain(content: bytes, image: Image.Image) -> np.ndarray | None:
     """The pixels by kornia-rs, where Pillow is sure to give the same. Any doubt, and any failure, is left to Pillow."""
     header, kinds = png_header(content), b"".join(kind for kind, _ in png_chunks(content))
     has_plain_pixels = image.mode in FAST_MODES and header.bit_depth == 8 and not header.is_interlaced
-    has_plain_chunks = PLAIN_CHUNKS.fullmatch(kinds) and "transparency" not in image.info
+    has_plain_chunks = PLAIN_CHUNKS.fullmatch(kinds) and PILLOW_ONLY.isdisjoint(image.info)
     if not has_plain_pixels or not has_plain_chunks or active_threads() > MOST_THREADS:
         return None
     try:
