@@ -25,14 +25,14 @@ def channels_last(array: Array, data_format: str | None) -> Array:
     elif len(shape) != 3:
         raise BadValue(f"has shape {shape}; a page is (height, width), with or without an axis of 1 to 4 channels")
     else:
-        likely = {1, 3} if {1, 3} & {shape[0], shape[2]} else {2, 4}  # An alpha channel is the rarer reading.
-        first, last = shape[0] in likely, shape[2] in likely
-        if data_format is None and first and last:
+        likely = {1, 3} if {1, 3} & {shape[0], shape[2]} else {2, 4}  # Pages with an alpha channel are rarer.
+        may_be_first, may_be_last = shape[0] in likely, shape[2] in likely
+        if data_format is None and may_be_first and may_be_last:
             raise BadValue(
                 f"has shape {shape}, so its channels could be first or last; "
                 "pass input_data_format='channels_first' or 'channels_last'"
             )
-        if data_format == "channels_first" or (data_format is None and first):
+        if data_format == "channels_first" or (data_format is None and may_be_first):
             array = array.swapaxes(0, 1).swapaxes(1, 2)
         if array.shape[2] not in MODES:
             where = "in the axis that input_data_format names" if data_format else "first or last"
@@ -54,7 +54,8 @@ def array_image(array: Array, white: int) -> Image.Image:
     for top, strip in _strips(array):
         strip = strip if strip.dtype == np.uint8 else to_bytes(strip, white)
         if packed := packed_pixels(strip):
-            part = Image.frombytes("RGB", (width, len(strip)), np.ascontiguousarray(packed[0]).data, "raw", packed[1])
+            whole, order = packed
+            part = Image.frombytes("RGB", (width, len(strip)), np.ascontiguousarray(whole).data, "raw", order)
         elif channels > 1 and strip.flags.c_contiguous:
             part = Image.fromarray(strip)
         else:  # Pillow interleaves planes many times faster than NumPy does.
@@ -71,7 +72,8 @@ def packed_pixels(array: np.ndarray) -> tuple[np.ndarray, str] | None:
     >>> whole.shape, order
     ((5, 7, 4), 'BGRX')
     """
-    (height, width, channels), (row_step, step, channel_step) = array.shape, array.strides
+    height, width, channels = array.shape
+    row_step, step, channel_step = array.strides
     if channels != 3 or step not in (3, 4) or abs(channel_step) != 1:
         return None
     forwards, base = array[:, :, ::channel_step], array.base
@@ -80,14 +82,15 @@ def packed_pixels(array: np.ndarray) -> tuple[np.ndarray, str] | None:
         if not (isinstance(base, np.ndarray) and base.flags.c_contiguous and end <= base.ctypes.data + base.nbytes):
             return None
     whole = np.lib.stride_tricks.as_strided(forwards, (height, width, step), forwards.strides, writeable=False)
-    return whole, "RGB"[::channel_step].ljust(step, "X")
+    order = "RGB" if channel_step == 1 else "BGR"
+    return whole, order if step == 3 else order + "X"
 
 
 def _strips(array: Array) -> Iterator[tuple[int, np.ndarray]]:
     for top, bottom in spans(array.shape[0], STRIP_PIXELS // array.shape[1]):
         strip = array[top:bottom]
         if isinstance(strip, torch.Tensor):
-            # As 16-bit floats, `to_bytes` rounds them, which undoes the error of their few digits.
+            # `to_bytes` rounds 16-bit floats rather than truncating them, which makes up for their low precision.
             strip = as_array(strip).astype(np.float16) if strip.dtype == torch.bfloat16 else as_array(strip)
         yield top, strip
 
@@ -118,6 +121,6 @@ def to_bytes(values: np.ndarray, white: int) -> np.ndarray:
     ([0, 1, 255], [0, 127, 255])
     """
     if white == 1 and values.itemsize >= 4:
-        # Truncated as transformers does it, so that `do_rescale=False` keeps its bits. k / 255 still gives k.
+        # Truncated as transformers does it, so that `do_rescale=False` gives its values. k / 255 still gives k.
         return (values.astype(np.float64) * 255).astype(np.float32).astype(np.uint8)
     return np.rint(values.astype(np.float32) * np.float32(255 / white)).astype(np.uint8)

@@ -1,8 +1,7 @@
-"""Make any Pillow image or array the page that a viewer shows: with square pixels, 8 bits deep, and opaque."""
+"""Convert any Pillow image or array to the page that a viewer shows: square pixels, 8 bits deep, and opaque."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -33,7 +32,7 @@ def normalise(image: Image.Image, size: Size, transpose: Transpose | None) -> Bi
     elif image.mode not in PLAIN_MODES:
         image = image.convert("RGB")
     if size != image.size:
-        image = image.resize(size, Image.Resampling.NEAREST)  # A fax's pixels really are oblong.
+        image = image.resize(size, Image.Resampling.NEAREST)  # A fax's pixels are oblong, so repeat them.
     return Bitmap(image, transpose, from_fractions=white == 1)
 
 
@@ -63,37 +62,34 @@ def _opaque(image: Image.Image) -> Image.Image:
     if image.mode == mode + "A" and np.asarray(image.getchannel("A")).min() == 255:  # as most screenshots are
         return image.convert(mode)
 
-    def with_alpha(strip: Image.Image) -> Image.Image:
-        return strip if strip.mode == mode + "A" else strip.convert(mode + "A")
-
-    def lay_down(strip: Image.Image) -> Image.Image:
-        paper, strip = Image.new(mode, strip.size, ground), with_alpha(strip)
+    def on_paper(strip: Image.Image) -> Image.Image:
+        paper, strip = Image.new(mode, strip.size, paper_colour), strip.convert(mode + "A")
         paper.paste(strip, mask=strip)
         return paper
 
-    ground = (
-        "black" if _has_light_ink(image.size, lambda: (with_alpha(strip) for _, strip in _strips(image))) else "white"
-    )
-    return _in_strips(image, mode, lay_down)
+    paper_colour = "black" if _has_light_ink(image, mode + "A") else "white"
+    return _in_strips(image, mode, on_paper)
 
 
-def _has_light_ink(size: Size, strips: Callable[[], Iterator[Image.Image]]) -> bool:
+def _has_light_ink(image: Image.Image, mode_with_alpha: str) -> bool:
     """Whether the page is mostly clear, and more of its strokes would vanish on white than show.
 
     A cut-out sheet of white paper with print on it is no ink: its light runs are wide.
     """
-    clear = sum(np.count_nonzero(np.asarray(strip.getchannel("A")) < VISIBLE) for strip in strips())
-    if 2 * clear < math.prod(size):
+    alphas = (strip.convert(mode_with_alpha).getchannel("A") for _, strip in _strips(image))
+    clear_area = sum(np.count_nonzero(np.asarray(alpha) < VISIBLE) for alpha in alphas)
+    if 2 * clear_area < image.width * image.height:
         return False
     light_area = light_strokes = dark_strokes = 0
-    for strip in strips():
+    for _, strip in _strips(image):
+        strip = strip.convert(mode_with_alpha)
         visible = np.pad(np.asarray(strip.getchannel("A")) >= VISIBLE, ((0, 0), (1, 0)))
         light = visible & np.pad(np.asarray(strip.convert("L")) >= LIGHT, ((0, 0), (1, 0)))
         dark = visible & ~light
         light_area += int(light.sum())
         light_strokes += int((light[:, 1:] & ~visible[:, :-1]).sum())
         dark_strokes += int((dark[:, 1:] & ~dark[:, :-1]).sum())
-    is_thin = light_area < light_strokes * size[0] / 8
+    is_thin = light_area < light_strokes * image.width / 8
     return light_strokes > dark_strokes and (is_thin or not dark_strokes)
 
 
@@ -106,13 +102,13 @@ def _white(image: Image.Image) -> int:
 def _from_deep_grey(image: Image.Image, white: int) -> Image.Image:
     # Pillow inverts white-is-zero TIFFs only up to 8 bits.
     inverted = tiff_tags(image).get(ExifTags.Base.PhotometricInterpretation) == 0
+    clear_value = image.info.get("transparency")
 
     def convert(strip: Image.Image) -> Image.Image:
         values = np.asarray(strip)
         grey = 255 - to_bytes(values, white) if inverted else to_bytes(values, white)
-        if key is not None:
-            grey = np.dstack([grey, (values != key) * np.uint8(255)])
+        if clear_value is not None:
+            grey = np.dstack([grey, (values != clear_value) * np.uint8(255)])
         return Image.fromarray(grey)
 
-    key = image.info.get("transparency")
-    return _in_strips(image, "L" if key is None else "LA", convert)
+    return _in_strips(image, "L" if clear_value is None else "LA", convert)

@@ -165,7 +165,7 @@ def _decoder(file: File, settings: Settings, password: str | None) -> Decoder:
 
 
 def open_rows(rows: Sequence[Sequence[PageSource]], settings: Settings, access: Access) -> list[list[Page]]:
-    """Each row's pages. A source that serves several rows is opened once, and they get the very same pages."""
+    """Each row's pages. A source that serves several rows is opened once, and they share its `Page` objects."""
     opened: dict[object, list[Page]] = {}
     result = []
     for index, sources in enumerate(rows):
@@ -192,7 +192,7 @@ def as_list(images: Images) -> list[Any] | None:
 
 
 def flatten(images: Images, depth: int = 0) -> list[Any]:
-    """The sources in nested lists. None has none."""
+    """All the sources in nested lists. `None` gives an empty list."""
     members = None if isinstance(images, Document) else as_list(images)
     if members is None:
         return [] if images is None else [images]

@@ -24,11 +24,8 @@ ORIENTATIONS = {
     7: Transpose.TRANSVERSE,
     8: Transpose.ROTATE_90,
 }
-INVERSES = {
-    Transpose.ROTATE_90: Transpose.ROTATE_270,
-    Transpose.ROTATE_270: Transpose.ROTATE_90,
-}  # The others undo themselves.
-
+# The other transposes are their own inverses.
+INVERSES = {Transpose.ROTATE_90: Transpose.ROTATE_270, Transpose.ROTATE_270: Transpose.ROTATE_90}
 ORIENTATION = ExifTags.Base.Orientation
 
 
@@ -48,7 +45,7 @@ def drop_xmp_orientation(image: Image.Image) -> None:
 
 
 def pending_transpose(image: Image.Image) -> Transpose | None:
-    """What a loaded image still needs."""
+    """The transpose that a loaded image still needs to be upright."""
     if tiff_tags(image):  # Pillow has turned it while loading.
         return None
     try:
@@ -62,7 +59,7 @@ def pending_transpose(image: Image.Image) -> Transpose | None:
 
 
 def undoing_transpose(image: Image.Image) -> Transpose | None:
-    """What gives a loaded TIFF back as stored. Pillow has turned it and dropped the tag, so that is read again."""
+    """The transpose that gives a loaded TIFF back as stored. Pillow has dropped its tag, so that is read again."""
     if not isinstance(image, TiffImagePlugin.TiffImageFile) or ORIENTATION not in image.tag_v2.tagtype:
         return None
     with ExitStack() as stack:
@@ -97,5 +94,5 @@ def _is_turned(image: Image.Image, exif: Image.Exif) -> bool:
     height = details.get(ExifTags.Base.ExifImageHeight) or exif.get(ExifTags.Base.ImageLength)
     if not isinstance(width, int) or not isinstance(height, int) or not width * height:
         return False
-    shape = image.width / image.height
-    return math.isclose(shape, height / width, rel_tol=0.01) and (shape - 1) * (width - height) < 0
+    has_other_long_edge = (image.width - image.height) * (width - height) < 0
+    return has_other_long_edge and math.isclose(image.width / image.height, height / width, rel_tol=0.01)

@@ -1,8 +1,6 @@
-"""Pixels that are not square, as a fax's."""
+"""Find the true size of an image whose pixels are not square, such as a fax."""
 
 from __future__ import annotations
-
-import math
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
@@ -23,11 +21,8 @@ def square_size(image: Image.Image) -> Size:
     key = next((key for key in RESOLUTION_KEYS if key in image.info), "")
     across, down = map(float, image.info[key]) if key and np.shape(image.info[key]) == (2,) else (1.0, 1.0)
     # No scanner is off by ten times. Such a ratio, like 0 or NaN, comes from a tag that was left unset.
-    if (
-        width * height
-        and math.isfinite(across + down)
-        and 1.1 * min(across, down) < max(across, down) < 10 * min(across, down)
-    ):
+    low, high = sorted((across, down))
+    if width * height and 1.1 * low < high < 10 * low:
         if not isinstance(image, ImageFile.ImageFile):
             across, down = _true_resolution(image.size, across, down, key)
         elif tiff_tags(image).get(ExifTags.Base.ImageWidth, width) != width:
@@ -38,7 +33,7 @@ def square_size(image: Image.Image) -> Size:
 
 
 def _true_resolution(size: Size, across: float, down: float, key: str) -> tuple[float, float]:
-    """Pillow keeps the resolution through `convert`, `rotate` and `resize` alike. The right reading gives a sheet."""
+    """Pillow keeps the resolution through `rotate` and `resize`. Pick the reading of it that gives a paper size."""
     width, height = size
     as_stored, turned, stretched = (across, down), (down, across), (max(across, down), max(across, down))
 

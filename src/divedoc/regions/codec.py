@@ -44,7 +44,7 @@ class Residual(nn.Module):
 
 
 class MaskCodec(nn.Module):
-    """Its layers lie in the order that gives them the names in the weights' file."""
+    """The order of its layers gives them the names that the weights' file uses."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ class MaskCodec(nn.Module):
         self.codebook = nn.Parameter(torch.empty(CODES, CODE_WIDTH))
 
     def encode(self, masks: np.ndarray) -> list[tuple[int, ...]]:
-        """From (count, 64, 64) in 0..1."""
+        """The codes of masks of shape (count, 64, 64), with values in 0..1."""
 
         def nearest() -> Tensor:
             vectors = self.encoder(torch.from_numpy(masks)[:, None] * 2 - 1).flatten(2).transpose(1, 2)
@@ -69,7 +69,7 @@ class MaskCodec(nn.Module):
         return list(map(tuple, _run(nearest).tolist()))
 
     def decode(self, codes: Sequence[Sequence[int]]) -> np.ndarray:
-        """To (count, 64, 64), which is above 0 inside the mask."""
+        """Logits of shape (count, 64, 64), which are above 0 inside the mask."""
 
         def logits() -> Tensor:
             vectors = self.codebook[torch.tensor(codes, device="cpu")].transpose(1, 2)
@@ -79,7 +79,7 @@ class MaskCodec(nn.Module):
 
 
 def load_codec(path: CodecPath) -> MaskCodec:
-    """The weights in a file that the caller names, or else the pinned ones. No others ever stand in for those."""
+    """The weights in a file that the caller names, or else the pinned ones, checked against their hash."""
     file = _pinned_file() if path is None else Path(path).absolute()
     if not file.is_file():
         raise FileNotFoundError(f"the mask codec {path} is not a file; pass the path of {MASK_CODEC_FILE}")
@@ -98,7 +98,7 @@ def _pinned_file() -> Path:
 
 
 @lru_cache(maxsize=2)
-def _read(file: Path, digest: str | None, _version: object) -> MaskCodec:
+def _read(file: Path, digest: str | None, _cache_key: object) -> MaskCodec:
     content = file.read_bytes()
     if digest not in (None, sha256(content)):
         raise ValueError(f"{file} does not have the pinned codec's hash; delete it, so that it is fetched again")
@@ -117,5 +117,5 @@ def _read(file: Path, digest: str | None, _version: object) -> MaskCodec:
 
 
 def _run(work: Callable[[], Tensor]) -> Tensor:
-    """In float32, even within a training step's autocast."""
+    """Run it in float32, even within a training step's autocast."""
     return fork_safe(torch.autocast("cpu", enabled=False)(work))

@@ -33,7 +33,7 @@ def draw_regions(page: Image.Image, size: Size, regions: Sequence[Region], masks
             )
         for index, (mask, colour) in enumerate(zip(masks, colours, strict=True)):
             _tint(page, as_booleans(mask, f"region {index}"), colour, index)
-    # Sized by the page, so that they stay legible when the picture is fitted to a screen.
+    # Lines and letters grow with the page, so that they stay legible when the picture is fitted to a screen.
     reference = min(max(page.size), 1.5 * min(page.size))
     draw, line, font = ImageDraw.Draw(page), max(1, round(reference / 500)), _font(max(10, round(reference / 60)))
     boxes = [
@@ -42,21 +42,20 @@ def draw_regions(page: Image.Image, size: Size, regions: Sequence[Region], masks
     for (x0, y0, x1, y1), colour in zip(boxes, colours, strict=True):
         draw.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=line)
     tags: dict[str, Image.Image] = {}
-    for (x0, y0, _, y1), colour, region in zip(
-        boxes, colours, regions, strict=True
-    ):  # last, so that no line crosses one
+    # Labels come last, so that no line crosses one.
+    for (x0, y0, _, y1), colour, region in zip(boxes, colours, regions, strict=True):
         if region.label:
             tag = tags[region.label] = tags.get(region.label) or _tag(region.label, colour, font, line + 1)
-            top = y0 - tag.height if y0 >= tag.height else y1 if y1 + tag.height <= page.height else max(y0, 0)
+            fits_above, fits_below = y0 >= tag.height, y1 + tag.height <= page.height
+            top = y0 - tag.height if fits_above else y1 if fits_below else max(y0, 0)
             page.paste(tag, (round(max(min(x0, page.width - tag.width), 0)), round(top)))
     return page
 
 
 def _tint(page: Image.Image, mask: np.ndarray, colour: str, index: int) -> None:
     """A mask may have another scale than the picture, as one in a PDF page's points has."""
-    if mask.ndim != 2 or not math.isclose(
-        mask.shape[1] * page.height / mask.shape[0], page.width, rel_tol=0.02, abs_tol=1
-    ):
+    scaled_width = mask.shape[1] * page.height / mask.shape[0] if mask.ndim == 2 else math.nan
+    if not math.isclose(scaled_width, page.width, rel_tol=0.02, abs_tol=1):
         raise BadValue(
             f"has a mask of shape {mask.shape} on region {index}, "
             f"but the page's height and width are {page.size[::-1]}; pass one that covers it"

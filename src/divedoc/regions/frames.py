@@ -7,7 +7,7 @@ from ..pixels.plan import Plan, plan_page
 
 
 def region_plan(page_size: Size, frame: str, settings: Settings) -> Plan:
-    """The plan whose canvas is that frame."""
+    """The plan that maps the page into that frame."""
     width, height = page = parse_page_size(page_size)
     if frame == "page":
         return Plan(page, rotate=False, steps=(), size=page, corner=(0, 0), canvas=page)

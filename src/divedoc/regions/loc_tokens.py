@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from ..base.boxes import Box, PointMap, map_box
 
@@ -20,6 +20,10 @@ class Region(NamedTuple):
     box: Box
     label: str = ""
     seg: tuple[int, ...] | None = None
+
+
+def clip_box(box: Box, size: tuple[float, float], to_number: Callable[[float], Any]) -> Any:
+    return tuple(to_number(min(max(value, 0), edge)) for value, edge in zip(box, size * 2, strict=True))
 
 
 def regions_text(regions: Iterable[Region], to_frame: PointMap) -> str:
@@ -54,8 +58,5 @@ def decode_regions(
         if end < len(text) or label.endswith(" ;"):
             label = label.removesuffix(";").rstrip()
         box = map_box((x0 / LAST_BIN, y0 / LAST_BIN, x1 / LAST_BIN, y1 / LAST_BIN), to_page)
-        left, top, right, bottom = (
-            min(max(value, 0.0), float(edge)) for value, edge in zip(box, page_size * 2, strict=True)
-        )
-        regions.append(Region((left, top, right, bottom), label, tuple(seg) or None))
+        regions.append(Region(clip_box(box, page_size, float), label, tuple(seg) or None))
     return regions

@@ -18,7 +18,7 @@ from ..base.tensors import Array, as_array
 from ..base.threads import spans
 from ..pixels.plan import Plan
 from .codec import EDGE, CodecPath, load_codec
-from .loc_tokens import Region
+from .loc_tokens import Region, clip_box
 
 CHUNK = 32  # masks in the codec at once
 MOST_LABELS = 32  # A mask with more levels is a soft one.
@@ -38,9 +38,7 @@ def mask_patch(mask: Mask, box: Box | None, plan: Plan, owner: str) -> tuple[Box
     image, (left, top) = _as_image(mask, size, owner)
     if box is None and (tight := image.getbbox()):
         box = tight[0] + left, tight[1] + top, tight[2] + left, tight[3] + top
-    x0, y0, x1, y1 = (
-        min(max(round(value), 0), edge) for value, edge in zip(box or (0, 0, 0, 0), size * 2, strict=True)
-    )
+    x0, y0, x1, y1 = clip_box(box or (0, 0, 0, 0), size, round)
     crop = image.crop((x0 - left, y0 - top, x1 - left, y1 - top))
     if box is None or not crop.getbbox():
         raise BadValue(f"has a mask on {owner} that is empty, or lies outside its box; correct it, or leave it out")
@@ -58,16 +56,12 @@ def draw_masks(regions: Sequence[Region], plan: Plan, codec: CodecPath) -> np.nd
     patches = (patch for start, stop in spans(len(coded), CHUNK) if decode for patch in decode(coded[start:stop]))
     for mask, region in zip(masks, regions, strict=True):
         patch = Image.fromarray(next(patches)) if region.seg else None
-        x0, y0, x1, y1 = (
-            min(max(int(value), 0), edge) for value, edge in zip(region.box, (width, height) * 2, strict=True)
-        )
+        x0, y0, x1, y1 = clip_box(region.box, (width, height), int)
         if patch is None:
             mask[y0:y1, x0:x1] = True
         elif x1 > x0 and y1 > y0:
             patch = patch.transpose(Image.Transpose.ROTATE_90) if plan.rotate else patch
-            np.greater(
-                np.asarray(patch.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)), 0, out=mask[y0:y1, x0:x1]
-            )
+            mask[y0:y1, x0:x1] = np.asarray(patch.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR)) > 0
     return masks
 
 
@@ -76,10 +70,9 @@ def as_booleans(mask: Mask, owner: str) -> np.ndarray:
     if isinstance(mask, Mapping):
         mask = _from_run_lengths(mask, owner)
     elif isinstance(mask, Image.Image):
-        is_cut_out = "A" in mask.getbands() and np.asarray(mask.getchannel("A")).min() < 255
-        mask = np.asarray(
-            mask.getchannel("A") if is_cut_out else mask.convert("L") if len(mask.getbands()) > 1 else mask
-        )
+        if "A" in mask.getbands() and np.asarray(mask.getchannel("A")).min() < 255:
+            mask = mask.getchannel("A")
+        mask = np.asarray(mask.convert("L") if len(mask.getbands()) > 1 else mask)
     values = as_array(mask)
     if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
         values = values[0] if values.shape[0] == 1 else values[..., 0]
@@ -152,20 +145,16 @@ def _polygons(mask: Mask, size: Size) -> list[np.ndarray]:
         return None
 
     if isinstance(mask, (list, tuple)):
-        members = list(mask)
-        if len(members) == size[1] and np.shape(members[0]) == (size[0],):
-            return []
-    elif (
-        isinstance(mask, (np.ndarray, torch.Tensor))
-        and mask.shape != size[::-1]
-        and (mask.ndim == 1 or mask.shape[-1:] == (2,))
-    ):
-        members = list(mask)
+        may_be_points = len(mask) != size[1] or np.shape(mask[0]) != (size[0],)
+    elif isinstance(mask, (np.ndarray, torch.Tensor)):
+        may_be_points = mask.shape != size[::-1] and (mask.ndim == 1 or mask.shape[-1:] == (2,))
     else:
+        return []
+    if not may_be_points:
         return []
     if (single := points(mask)) is not None:
         return [single]
-    several = [points(member) for member in members]
+    several = [points(member) for member in mask]
     return [] if any(polygon is None for polygon in several) else cast(list[np.ndarray], several)
 
 

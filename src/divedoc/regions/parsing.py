@@ -53,7 +53,7 @@ def _read_regions(regions: Regions, plan: Plan, codec: CodecPath) -> list[Region
 
 
 def boxed_regions(regions: Regions, page_size: Size) -> list[Region]:
-    """For what takes regions that have been decoded. They have a box, and no mask of their own."""
+    """Parse regions for `decode_masks` and `draw_regions`, where each needs a box and may have no mask."""
     result = []
     for owner, fields in _each(regions):
         if "mask" in fields:

@@ -33,14 +33,14 @@ def download(url: str, allowed_hosts: Collection[str]) -> bytes:
     try:
         if url[:5].lower() != "data:":
             return Transfer(allowed_hosts).run(url)
-        _check_size(len(url) // 3)  # A byte is spelled in three characters at the most.
+        _check_size(len(url) // 3)  # A byte takes three characters at the most, as in %20.
         with urlopen(url) as response:
             content = response.read()
         _check_size(len(content))
     except InputError:
         raise
     except (OSError, HTTPException, ValueError, EOFError, zlib.error) as error:
-        cause = "the address is malformed" if isinstance(error, InvalidURL) else error  # That one quotes it.
+        cause = "the address is malformed" if isinstance(error, InvalidURL) else error  # It may quote a password.
         raise BadValue(f"could not be fetched ({cause}); check the address, or download it and pass the file") from None
     return content
 
@@ -78,7 +78,7 @@ class Connection(HTTPConnection):
 
 
 class SecureConnection(HTTPSConnection, Connection):
-    """TLS over that, checked against the host's name."""
+    """The same with TLS, whose certificate is checked against the host's name."""
 
 
 class Transfer(AbstractHTTPHandler):
@@ -142,7 +142,7 @@ class Transfer(AbstractHTTPHandler):
             self.addresses = _public_addresses(host, port)
         else:
             self.addresses = ()
-            opener.add_handler(ProxyHandler())  # A proxy looks the name up by itself, so it serves only these.
+            opener.add_handler(ProxyHandler())  # A proxy would look up a checked name again.
         headers = {"User-Agent": "divedoc"}
         if parts.username:
             login = unquote(f"{parts.username}:{parts.password or ''}")

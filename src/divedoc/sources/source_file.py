@@ -16,7 +16,7 @@ from ..base.errors import BadType, BadValue, MissingFile
 from ..base.limits import MAX_NESTING
 from .download import download
 
-SETTLING_SECONDS = 0.05  # Writes this close together may get the same time from the file system.
+SETTLING_SECONDS = 0.05  # Two writes this close may get one timestamp, so a newer file is known by its checksum.
 
 
 class File:
@@ -61,7 +61,8 @@ def is_url(source: object) -> bool:
 def source_name(source: Any) -> str:
     """What an error calls a source. Of a URL it leaves out the parts that may hold a secret."""
     if isinstance(source, Mapping):
-        return source_name(path if isinstance(path := source.get("path"), (str, os.PathLike)) and path else b"")
+        path = source.get("path")
+        return source_name(path) if isinstance(path, (str, os.PathLike)) and path else "the file"
     if is_url(source):
         scheme, _, rest = source[:2000].partition(":")
         place = re.split("[?#]", re.sub("^[^/]*@", "", rest.lstrip("/")))[0]
@@ -106,7 +107,7 @@ def find_file(source: object, allowed_hosts: Collection[str]) -> File:
 def _read_whole(file: Any) -> bytes:
     if getattr(file, "closed", False):
         raise BadValue("is closed; pass it while it is open, or pass its path")
-    if not getattr(file, "seekable", bool)():
+    if not hasattr(file, "seekable") or not file.seekable():
         return file.read()
     position = file.tell()
     file.seek(0)  # as Pillow does, so that a buffer that was just written to works

@@ -1,4 +1,4 @@
-"""The pages of a TIFF file. Each is opened by itself, so it costs the same wherever it lies, and fails alone."""
+"""The pages of a TIFF file. Each is opened by itself, so a late page costs no more, and a bad one spoils no other."""
 
 from __future__ import annotations
 
@@ -21,9 +21,11 @@ from ..orientation import stored_size
 from .image_file import open_image, read_image, readable
 from .tiff_support import CONVERT, check_compression
 
-TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"II\0*", b"MM*\0")  # The last two are a common slip.
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"II\0*", b"MM*\0")  # Some programs write the last two.
 THUMBNAIL_OR_MASK = 0b101  # bits of NewSubfileType
 VALUE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 16: 8}  # by type
+
+Buffer = TypeVar("Buffer", bytearray, mmap.mmap)
 
 
 class Tiff:
@@ -34,7 +36,8 @@ class Tiff:
             order, is_big = "<" if self.header[:2] == b"II" else ">", b"+" in self.header[:4]
             self.header = self.header[: 16 if is_big else 8]
             self.link = struct.Struct(order + ("Q" if is_big else "I"))
-            count, entry = (struct.Struct(order + fields) for fields in (("Q", "HHQQ") if is_big else ("H", "HHII")))
+            count = struct.Struct(order + ("Q" if is_big else "H"))
+            entry = struct.Struct(order + ("HHQQ" if is_big else "HHII"))
             links = self._walk(stream, count, entry)
             sizes = {offset: self._page_size(stream, offset) for offset in links}
             first = next(iter(links))
@@ -76,9 +79,9 @@ class Tiff:
                 (offset,) = self.link.unpack(stream.read(self.link.size))
             except struct.error:
                 raise EOFError("it ends before or within the tags of a page") from None
-            for _, kind, values, place in tags:
+            for _, kind, value_count, start in tags:
                 # Pillow only warns of values that lie beyond the end, and goes on without them.
-                if (size := values * VALUE_BYTES.get(kind, 0)) > self.link.size and place + size > length:
+                if (size := value_count * VALUE_BYTES.get(kind, 0)) > self.link.size and start + size > length:
                     raise EOFError("it ends within the tags of a page")
         return links
 
@@ -96,9 +99,6 @@ class Tiff:
         """End the chain at its first directory. Otherwise libtiff walks all of it for each page that it decodes."""
         self.link.pack_into(content, self.first_link, 0)
         return content
-
-
-Buffer = TypeVar("Buffer", bytearray, mmap.mmap)
 
 
 class PageStream(io.BufferedIOBase):

@@ -20,7 +20,7 @@ CONVERT = "convert it, as with `magick in.tif -compress lzw -depth 8 out.tif`, o
 
 
 def check_compression(tags: Mapping[int, Any]) -> None:
-    """For a page that has failed to decode."""
+    """For a page that has failed to decode: blame its compression if that is a rare one."""
     code = tags.get(ExifTags.Base.Compression, 1)
     if code not in ALWAYS_READ:
         name = NAMES.get(code, "an unknown")
