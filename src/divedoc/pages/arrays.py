@@ -1,7 +1,5 @@
 """Read NumPy arrays and torch tensors as images: which axis holds the channels, and which value is white."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Convert any Pillow image or array to the page that a viewer shows: square pixels, 8 bits deep, and opaque."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The turn that sets a page upright, from its EXIF or TIFF orientation."""
 
-from __future__ import annotations
-
 import math
 import os
 import struct

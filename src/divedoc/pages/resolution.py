@@ -1,7 +1,5 @@
 """Find the true size of an image whose pixels are not square, such as a fax."""
 
-from __future__ import annotations
-
 import numpy as np
 from PIL import ExifTags, Image, ImageFile
 

@@ -1,7 +1,5 @@
 """PaliGemma's mask codec: a small vector-quantised autoencoder between a 64x64 mask and 16 codes."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Callable, Sequence

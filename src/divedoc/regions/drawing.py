@@ -1,7 +1,5 @@
 """Draw regions on their page."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

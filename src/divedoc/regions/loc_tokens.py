@@ -1,7 +1,5 @@
 """Boxes as PaliGemma's loc and seg tokens, and back."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

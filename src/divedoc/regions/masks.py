@@ -1,7 +1,5 @@
 """Masks on a page, and the 64x64 patches that the codec takes and gives."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """Regions as callers give them: `Region`s, entities, or dicts with a box or a mask."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Fetch a URL that a stranger may have chosen: only from public addresses, and within one size and one time limit."""
 
-from __future__ import annotations
-
 import base64
 import gzip
 import io

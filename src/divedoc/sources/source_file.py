@@ -1,7 +1,5 @@
 """Find the file behind a source: a path, bytes, an open file, a `datasets` dict or a URL."""
 
-from __future__ import annotations
-
 import io
 import os
 import re

@@ -1,7 +1,5 @@
 """Refuse a PDF page of which PDFium leaves something out without a word: letters, a typed note or an image."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import re

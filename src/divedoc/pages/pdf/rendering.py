@@ -1,7 +1,5 @@
 """What a helper process runs: all calls into PDFium. It imports neither NumPy nor torch, so it starts at once."""
 
-from __future__ import annotations
-
 import ctypes
 import io
 import math

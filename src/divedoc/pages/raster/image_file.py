@@ -1,7 +1,5 @@
 """Decode image files through Pillow, and say why where that fails."""
 
-from __future__ import annotations
-
 import io
 import math
 import os

@@ -1,7 +1,5 @@
 """The pages of a TIFF file. Each is opened by itself, so a late page costs no more, and a bad one spoils no other."""
 
-from __future__ import annotations
-
 import io
 import math
 import mmap

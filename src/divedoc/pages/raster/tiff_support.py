@@ -1,7 +1,5 @@
 """Tell a TIFF that no decoder here reads from a damaged one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
