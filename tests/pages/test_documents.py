@@ -1,7 +1,9 @@
 """Files of many pages, and files that cannot be read."""
 
+import copy
 import io
 import os
+import pickle
 import re
 import struct
 import sys
@@ -33,6 +35,15 @@ def test_an_opened_image_is_the_frame_it_stands_on(p):
     image.seek(1)
     np.testing.assert_array_equal(pixels(p, image), pixels(p, PAGES[1]))
     assert image.tell() == 1
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "TIFF", "WEBP", "GIF", "BMP"])
+@pytest.mark.parametrize("do_exif_transpose", [True, False])
+def test_an_opened_image_that_is_loaded_copied_or_pickled(p, format, do_exif_transpose):
+    content = saved(PAGES[0], format)
+    image, expected = Image.open(io.BytesIO(content)), pixels(p, content)
+    for source in copy.deepcopy(image), pickle.loads(pickle.dumps(image)), image:
+        np.testing.assert_array_equal(pixels(p, source, do_exif_transpose=do_exif_transpose), expected)
 
 
 def test_an_mpo_and_a_tiff_s_thumbnail_add_no_pages(p):

@@ -58,7 +58,8 @@ def pending_transpose(image: Image.Image) -> Transpose | None:
 
 def undoing_transpose(image: Image.Image) -> Transpose | None:
     """The transpose that gives a loaded TIFF back as stored. Pillow has dropped its tag, so that is read again."""
-    if not isinstance(image, TiffImagePlugin.TiffImageFile) or ORIENTATION not in image.tag_v2.tagtype:
+    has_tags = tiff_tags(image)  # A pickled image has none.
+    if not isinstance(image, TiffImagePlugin.TiffImageFile) or not has_tags or ORIENTATION not in image.tag_v2.tagtype:
         return None
     with ExitStack() as stack:
         stream = getattr(image, "_fp", None)

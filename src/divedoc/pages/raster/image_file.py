@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from typing import IO
 
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
-from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 
 from ...base.errors import BadValue, InputError
 from ...base.limits import MAX_PAGE_PIXELS, check_page_size
@@ -90,8 +88,8 @@ def read_image(image: Image.Image, *, orient: bool) -> Bitmap:
     key = os.getpid(), id(image)
     try:
         with _decoding.setdefault(key, threading.Lock()), readable(image):
-            if isinstance(image, JpegImageFile) and image.fp and with_true_height(image.fp) is not image.fp:
-                image = open_image(image.fp)
+            if (stream := _stream(image, "JPEG")) and with_true_height(stream) is not stream:
+                image = open_image(stream)
             drop_xmp_orientation(image)
             size = square_size(image)  # This checks the limits before anything is decoded.
             image = _loaded(image)
@@ -139,18 +137,23 @@ def _program_has_own_limit() -> bool:
 def _loaded(image: Image.Image) -> Image.Image:
     if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tile:
         _load_tiff(image)
-    if isinstance(image, PngImageFile) and image.fp:
-        image.fp.seek(0)
-        check_pixel_data(image.fp.read())
+    if stream := _stream(image, "PNG"):
+        check_pixel_data(stream.read())
     try:
         image.load()
     except OSError:
-        if isinstance(image, JpegImageFile) and image.fp:
-            image.fp.seek(0)
-            if whole := decode_unended_jpeg(image.fp.read(), open_image):
-                return whole
+        if (stream := _stream(image, "JPEG")) and (whole := decode_unended_jpeg(stream.read(), open_image)):
+            return whole
         raise
     return image
+
+
+def _stream(image: Image.Image, file_format: str) -> IO[bytes] | None:
+    """The rewound file of an image in this format that is not decoded yet. A pickled image has no such attributes."""
+    if not getattr(image, "tile", None) or image.format != file_format or not (stream := getattr(image, "fp", None)):
+        return None
+    stream.seek(0)
+    return stream
 
 
 def _load_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
