@@ -118,10 +118,11 @@ class Helper:
             self.memory(len(message))[:] = message
             os.write(self._wake, len(message).to_bytes(8, "big"))
             if not self._replies.read(1):
+                status = self.process.wait()
                 if self.has_started:
                     return None
-                if self.process.wait() >= 0 and not self._has_timed_out:
-                    raise OSError(f"it exited with status {self.process.returncode}")
+                if status >= 0 and not self._has_timed_out:
+                    raise OSError(f"it exited with status {status}")
             self.has_started = True
             self._allow(MAX_SECONDS)
             if not (message := self._replies.read(2**16)):
