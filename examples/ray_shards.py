@@ -20,7 +20,6 @@ from transformers import AutoProcessor
 from divedoc.tools.jobs.checkpoints import Checkpoint
 from divedoc.tools.jobs.evaluation import Evaluation
 from divedoc.tools.jobs.extraction import Extraction, parse_fields
-from divedoc.tools.jobs.inbox import find_documents
 from divedoc.tools.jobs.journal import json_lines
 from divedoc.tools.jobs.rows import RowReading
 from divedoc.tools.jobs.worker import Outcomes, PageTask, Worker
@@ -143,7 +142,7 @@ def main(
     try:
         if model and extract:
             worker = make_worker(model, max_new_tokens, gpus)
-            report = Extraction(find_documents([rows]), parse_fields(field or ()), worker, out).run(on_ray)
+            report = Extraction([rows], parse_fields(field or ()), worker, out).run(on_ray)
         else:
             table, out = read_table(rows), out.resolve()
             root = (image_root or table.folder).resolve()

@@ -106,4 +106,5 @@ def test_several_questions_get_their_own_answers(toy, folder, script, capsys):
     assert command("ask", "all.tif", "-q", "a", "-q", "b", "--model", toy, "--json") == 0
     assert [each["answer"] for each in json.loads(capsys.readouterr().out)] == ["a1", "b2"]
     assert "question 2 has 100," in command("ask", "0.png", "-q", "a", "-q", "x" * 100_000, "--model", toy)
+    assert "divedoc extract" in command("ask", ".", "-q", "a", "--model", toy)
     assert "cut.png is truncated" in command("ask", "cut.png", "-q", "a", "--model", toy)

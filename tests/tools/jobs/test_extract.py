@@ -63,6 +63,12 @@ def test_a_rerun_asks_only_about_what_is_new(toy, extract, folder, encoded, caps
     assert command("extract", "?.png", *FIELDS[:2], *SHORT, "--model", toy, "-o", "out.xlsx") == 0 and len(encoded) == 3
 
 
+def test_a_protected_file_names_the_option_that_opens_it(data, extract):
+    arguments = data / "formats/pdf_password.pdf", "0.png", *FIELDS, *SHORT
+    assert "pass its password with --password" in extract(*arguments)[0]["error"]
+    assert extract(*arguments, "--password", "password")[0]["total_confidence"] > 0
+
+
 def test_chosen_pages_keep_their_numbers(extract, script):
     script({"Total?": [(("a", 0.5),), (("b", 0.9),)]})
     whole, short = extract("all.tif", "0.png", *FIELDS[:2], "--pages", "1-2")
@@ -131,8 +137,10 @@ def test_answers_and_file_names_stay_text(toy, folder, script):
     assert texts == {"file": "=a.png", **values}
 
 
-def test_a_stopped_run_leaves_the_table_as_it_was(toy, extract, folder, monkeypatch):
+def test_a_run_that_fails_or_is_stopped_leaves_the_table_as_it_was(toy, extract, folder, monkeypatch):
     before = extract("0.png", *FIELDS, *SHORT)
+    for arguments in ["cut.png", *FIELDS], ["0.png"]:
+        assert command("extract", *arguments, *SHORT, "--model", toy, "-o", "out.jsonl") != 0
 
     def stop(*_):
         raise SystemExit("stopped")
@@ -151,7 +159,7 @@ def test_a_stopped_run_leaves_the_table_as_it_was(toy, extract, folder, monkeypa
         (["0.png", "--field", "a=" + "x" * 100_000], "the question has 100,"),
         (["0.png", "-o", "out.xls"], "no known kind"),
         (["cut.png", *FIELDS], "no document could be read; cut.png is truncated"),
-        (["0.png"], "the model gave no fields .* --field"),
+        (["0.png"], "the model gave no fields; .* --field"),
     ],
 )
 def test_what_is_refused(arguments, message, toy, folder):

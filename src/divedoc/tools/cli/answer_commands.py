@@ -127,13 +127,11 @@ def extract(
     """Write a table with a row for each document and a column for each field. A rerun asks only about what is new."""
     from ..jobs.checkpoints import Checkpoint
     from ..jobs.extraction import Extraction, parse_fields
-    from ..jobs.inbox import find_documents
     from ..jobs.worker import Worker
     from .arguments import parse_pages
 
     questions = parse_fields(fields or ())
     numbers = list(islice(parse_pages(pages), MAX_FILE_PAGES + 1)) if pages else None
-    inbox = find_documents(paths)
     checkpoint = Checkpoint(model)
     worker = Worker(checkpoint, *checkpoint.placement(device, dtype), max_new_tokens, batch_size, password)
-    print(*Extraction(inbox, questions, worker, out, min_confidence, numbers).run(), sep="\n")
+    print(*Extraction(paths, questions, worker, out, min_confidence, numbers).run(), sep="\n")

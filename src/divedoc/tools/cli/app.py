@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import typer
 
 from ...base.errors import one_line
+from ..jobs.wording import in_command_words
 from .answer_commands import commands as answer_commands
 from .release_commands import commands as release_commands
 from .serve_command import commands as serve_command
@@ -41,4 +42,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="divedoc")
     except (MemoryError, OSError, TypeError, ValueError) as error:
-        sys.exit(f"divedoc: {one_line(error)}")
+        sys.exit(f"divedoc: {in_command_words(one_line(error))}")

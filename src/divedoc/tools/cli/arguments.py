@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ class PageFiles:
     allowed_hosts: Sequence[str] = ()
 
     def open(self, processor: ProcessorMixin) -> dict[str, Document]:
+        if folder := next(filter(os.path.isdir, self.files), None):
+            raise ValueError(f"{folder} is a folder; name its files, or pass it to `divedoc extract`")
         processor.allowed_hosts = self.allowed_hosts
         return {
             file: processor.load_pages(file, parse_pages(self.pages) if self.pages else None, self.password)

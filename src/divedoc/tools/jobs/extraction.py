@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +13,11 @@ from ...batches.call import Call
 from ...generation.structures import STRUCTURE_PROMPT
 from ...tokens.conversation import USER, Conversation, Message
 from ..tables.writers import check_table_path, write_table
-from .inbox import Inbox
+from .inbox import find_documents
 from .page_answers import most_confident
 from .run import IN_THIS_PROCESS, SHOWN_ERRORS, Prompt, Run, Spread, open_run
 from .structured import CUT, Field, merge_fields
+from .wording import in_command_words
 from .worker import ROW_FAULTS, PageRef, Worker
 
 FILE, ERROR = "file", "error"
@@ -57,58 +59,46 @@ def parse_fields(pairs: Iterable[str]) -> dict[str, str]:
 
 @dataclass
 class Extraction:
-    inbox: Inbox
+    paths: Sequence[str]  # files, folders and patterns
     questions: Mapping[str, str]  # by the field's name; without any, the model is asked for its structure
     worker: Worker
     out: Path
     min_confidence: float = 0.0
     pages: Sequence[int] | None = None  # of each file
 
-    @property
-    def journal(self) -> Path:
-        """Outputs that differ only in their format share it."""
-        return self.out.with_suffix(".journal.jsonl")
+    def __post_init__(self) -> None:
+        self._journal = self.out.with_suffix(".journal.jsonl")  # Outputs that differ only in their format share it.
+        self._inbox = find_documents(self.paths, ignored=[self.out, self._journal])
+        self._call = Call.of(self.worker.checkpoint.processor, {})
+        self._prompts = {name: _prompt(name, question, self._call) for name, question in self.questions.items()}
+        self._structure_prompt = _prompt("the structure", STRUCTURE_PROMPT, self._call)
 
     def run(self, spread: Spread = IN_THIS_PROCESS) -> list[str]:
         """Ask what the journal does not hold yet, write the table, and return the report."""
         check_table_path(self.out)
-        call = Call.of(self.worker.checkpoint.processor, {})
-        self._prompts = {name: _prompt(name, question, call) for name, question in self.questions.items()}
-        self._structure_prompt = _prompt("the structure", STRUCTURE_PROMPT, call)
-        paths = self._documents()
-        with open_run(self.worker, call, self.journal) as run:
-            documents = [self._plan(path, run) for path in paths]
+        with open_run(self.worker, self._call, self._journal) as run:
+            documents = [self._plan(path, run) for path in self._inbox.files]
             run.start(spread)
             # The header needs every key of every structure. So the replies are read twice, and none is held in memory.
             tally = Tally(self.min_confidence, self.questions)
             for document in documents:
                 tally.add(document, self._extract(document, run))
-            names = _column_names(tally.keys)
-            columns = [FILE, *(column for name in names.values() for column in field_columns(name)), ERROR]
-            write_table(self.out, columns, (self._row(each, self._extract(each, run), names) for each in documents))
-        if not tally.read:
-            raise ValueError(f"no document could be read; {tally.first_errors[0]}")
-        if not tally.keys:
-            raise ValueError(
-                f"the model gave no fields (see {self.out}); pass a model that was trained on structures, "
-                "or ask for each field, as in --field 'total=What is the total?'"
-            )
+            failure = tally.failure()
+            if not (failure and self.out.exists()):  # A command that fails leaves an earlier table as it was.
+                names = _column_names(tally.keys)
+                columns = [FILE, *(column for name in names.values() for column in field_columns(name)), ERROR]
+                write_table(self.out, columns, (self._row(each, self._extract(each, run), names) for each in documents))
+        if failure:
+            raise ValueError(failure)
         return self._report(documents, tally)
 
-    def _documents(self) -> list[Path]:
-        """A shell's `*` also names the files that an earlier run wrote."""
-        own = {self.out.resolve(), self.journal.resolve()}
-        names = {path.name for path in own}
-        paths = [path for path in self.inbox.files if path.name not in names or path.resolve() not in own]
-        if not paths:
-            raise ValueError(f"{self.out} is the output; pass images or PDFs to read")
-        return paths
-
     def _plan(self, path: Path, run: Run) -> Planned:
+        if os.path.isdir(path):  # noqa: PTH112  (pathlib raises where a folder may not be searched)
+            return Planned(path, error=f"{path} is a folder that cannot be read; check its permissions")
         try:
             return Planned(path, *run.add([path], list(self._prompts.values()) or [self._structure_prompt], self.pages))
         except ROW_FAULTS as error:
-            return Planned(path, error=str(error))
+            return Planned(path, error=in_command_words(error))
 
     def _extract(self, document: Planned, run: Run) -> Extracted:
         if document.error:
@@ -141,10 +131,10 @@ class Extraction:
         reused = sum(document.is_reused for document in documents)
         report = [
             f"wrote {counted(len(documents), 'row')}: {self.out}",
-            f"reused the saved answers of {counted(reused, 'document')}: {self.journal}",
+            f"reused the saved answers of {counted(reused, 'document')}: {self._journal}",
         ]
-        if self.inbox.skipped:
-            report.append(f"skipped {counted(self.inbox.skipped, 'file')} of other kinds")
+        if self._inbox.skipped:
+            report.append(f"skipped {counted(self._inbox.skipped, 'file')} of other kinds")
         if tally.unsure:
             report.append(f"left {counted(tally.unsure, 'value')} empty, under --min-confidence")
         if tally.cut:
@@ -173,6 +163,16 @@ class Tally:
         if extracted.errors and len(self.first_errors) < SHOWN_ERRORS:
             error = extracted.errors[0]
             self.first_errors.append(error if str(document.path) in error else f"{document.path}: {error}")
+
+    def failure(self) -> str | None:
+        if not self.read:
+            return f"no document could be read; {self.first_errors[0]}"
+        if not self.keys:
+            return (
+                "the model gave no fields; pass a model that was trained on structures, "
+                "or ask for each field, as in --field 'total=What is the total?'"
+            )
+        return None
 
 
 def _prompt(name: str, question: str, call: Call) -> Prompt:

@@ -17,6 +17,7 @@ from ...tokens.conversation import Conversation
 from .journal import Journal, open_journal
 from .page_answers import PageAnswer
 from .progress import progress_bar, show_placement
+from .wording import in_command_words
 from .worker import Outcomes, PageFile, PageRef, PageTask, Worker, stamp_of
 
 # How tasks reach workers. The default answers them in this process; examples/ray_shards.py has another.
@@ -104,7 +105,7 @@ class Run:
 
     def _save(self, outcomes: Outcomes) -> None:
         self._journal.add({key: replies for key, replies in outcomes.items() if not isinstance(replies, str)})
-        self._errors |= {key: error for key, error in outcomes.items() if isinstance(error, str)}
+        self._errors |= {key: in_command_words(error) for key, error in outcomes.items() if isinstance(error, str)}
         self._progress.update(len(outcomes))
 
     def _key(self, page: PageRef, prompt: Prompt) -> str:
