@@ -178,6 +178,31 @@ def test_ids_reach_the_submission_as_numbers(written, ids, evaluate, script, fol
     assert submitted(folder) == [{"questionId": id_, "answer": "1"} for id_ in ids]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "json"])
+def test_answers_that_pandas_turned_into_floats(suffix, evaluate, script):
+    script({"a": "14", "b": "318.4"})
+    frame = pd.DataFrame({"image": "0.png", "question": ["a", "b", "a"], "answer": [14, 318.4, None]})
+    getattr(frame, f"to_{suffix}")(f"rows.{suffix}")
+    assert column(evaluate(f"rows.{suffix}")[0], "anls") == [1, 1, None]
+    frame.to_parquet("rows.parquet")
+    assert "store the column as text" in evaluate("rows.parquet")[2][0]["error"]
+    texts = [{"question": "a", "answer": "14.0"}, {"question": "b", "answer": "318.40"}]
+    assert evaluate(texts)[0][0]["answers"] == ["14.0"]
+
+
+def test_white_space_earns_no_score(evaluate, script, folder):
+    script({"a": "x" + "\n" * 40})
+    assert evaluate([{"question": "a", "answer": "there"}])[1]["anls"] == 0 and submitted(folder)[0]["answer"] == "x "
+
+
+def test_errors_name_options_and_a_header_can_be_grouped_by(evaluate, script, folder):
+    script({"a": "1"})
+    (folder / "rows.csv").write_text("Image,Question,Answer,Page Number,System\n0.png,a,1,1,\n0.png,a,1,2,\n,a,,,Be\n")
+    _, summary, bad = evaluate("rows.csv", "--group-by", "Page Number")
+    assert "pass --column page_number=" in bad[0]["error"] and "pass --system prefix" in bad[1]["error"]
+    assert {name: group["anls"] for name, group in summary["groups"].items()} == {"": None, "1": 1, "2": 0}
+
+
 def test_the_page_that_answers_is_named_among_several_files(evaluate, script, folder):
     script({"a": [(("x", 0.5),), (("y", 0.9),)]})
     (answer,), _, _ = evaluate([{"image": ["2.png", "1.png"], "question": "a"}])

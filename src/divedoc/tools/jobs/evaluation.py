@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from ...base.errors import counted
 from ...base.files import json_bytes, write_files
 from ...datasets.columns import parse_exported
 from ...sources.source_file import source_name
+from ..tables.grids import usual_name
 from ..tables.readers import Table
 from .journal import json_lines
 from .old_folders import OLD_FOLDER, is_old_folder, move_old_files, read_old_answers
@@ -22,6 +24,7 @@ from .run import IN_THIS_PROCESS, SHOWN_ERRORS, Prompt, Run, Spread, open_run, p
 from .scoring import Fields
 from .structured import merge_fields
 from .summary import Score, by_confidence, by_field, score_structure, score_text, totals, true_fields
+from .wording import in_command_words
 from .worker import ROW_FAULTS, PageRef, Worker
 
 JOURNAL = "journal.jsonl"
@@ -44,12 +47,17 @@ class Entry:
     answer: PageAnswer | None = None
     score: Score | None = None
 
+    @property
+    def submitted(self) -> str:
+        """The challenge divides by the raw length, so a wrong answer with a long run of white space would score."""
+        return re.sub(r"\s{2,}", " ", self.answer.text) if self.answer else ""
+
     def settle(self, answers: Sequence[PageAnswer]) -> dict[str, object]:
         """Choose and score the answer, from those of the pages. Gives what answers.jsonl says of the score."""
         if truths := true_fields(self.question):
             return self._settle_structure(answers, truths)
         self.answer = most_confident(answers) if answers else None
-        text, confidence = (self.answer.text, self.answer.confidence) if self.answer else (None, None)
+        text, confidence = (self.submitted, self.answer.confidence) if self.answer else (None, None)
         self.score = score_text(self.question, text, confidence)
         return {"anls": self.score.anls} if self.score else {}
 
@@ -104,14 +112,15 @@ class Evaluation:
         if self.group_by is None:
             return {}
         groups = {}
+        header_name = usual_name(self.group_by)  # A header's `Page Number` is read as page_number.
         columns: dict[str, None] = {}
         for row in self.table.rows:
             cells = row.cells if isinstance(row.cells, Mapping) else {}
             columns |= dict.fromkeys(cells)
-            value = json_value(parse_exported(cells.get(self.group_by)))
+            value = json_value(parse_exported(cells.get(self.group_by, cells.get(header_name))))
             names = (value or [None]) if isinstance(value, list) else [value]
             groups[row.line] = ["" if name is None else str(name) for name in names]
-        if self.group_by not in columns:
+        if self.group_by not in columns and header_name not in columns:
             raise ValueError(f"the table has no column {self.group_by!r}; pass one of {list(columns)} to --group-by")
         return groups
 
@@ -191,21 +200,25 @@ class Evaluation:
 
     def _bad_rows(self) -> list[dict[str, Any]]:
         questions = [entry.question for entry in self.entries if entry.answer is None]
-        return [{"question_id": each.id, "line": each.line, "error": each.error} for each in questions]
+        return [
+            {"question_id": each.id, "line": each.line, "error": in_command_words(each.error)} for each in questions
+        ]
 
     def _submission(self) -> list[dict[str, object]]:
         """MP-DocVQA also wants each answer's page. DocVQA, whose questions have one page each, does not."""
         names_pages = any(len(entry.pages) > 1 or "page_ids" in entry.question.columns for entry in self.entries)
         submission: dict[QuestionId, dict[str, object]] = {}
         for entry in self.entries:
-            line: dict[str, object] = {"questionId": entry.question.id}
-            line["answer"] = entry.answer.text if entry.answer else ""
+            line: dict[str, object] = {"questionId": entry.question.id, "answer": entry.submitted}
             if names_pages:
                 line["answer_page"] = entry.answer.page_index if entry.answer else None
             submission.setdefault(entry.question.id, line)
         return list(submission.values())
 
     def _summary(self, groups: Mapping[int, Sequence[str]]) -> dict[str, Any]:
+        if not any(entry.question.right_answers for entry in self.entries):
+            for entry in self.entries:  # In a test split, the unreadable rows alone must not make a score of 0.
+                entry.score = None
         scores = [entry.score for entry in self.entries if entry.score]
         summary = _counts_and_scores(self.entries) | {"by_confidence": by_confidence(scores)}
         if "field_f1" in summary:
@@ -256,14 +269,12 @@ def _old_answer(old: Mapping[str, Any], pages: Sequence[PageRef]) -> PageAnswer:
 def _counts_and_scores(entries: Sequence[Entry]) -> dict[str, Any]:
     answers = [entry.answer for entry in entries if entry.answer]
     scores = [entry.score for entry in entries if entry.score]
-    # A test split has no right answers, and its unreadable rows alone must not make a score of 0.
-    has_right_answers = any(entry.question.right_answers for entry in entries)
     return {
         "questions": len(entries),
         "answered": len(answers),
         "bad_rows": len(entries) - len(answers),
         "cut_answers": sum(answer.is_complete is False for answer in answers),
-        **totals(scores if has_right_answers else []),
+        **totals(scores),
     }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from .rows import QuestionId, RowReading
 from .worker import ROW_FAULTS
 
 LONGEST_SHORT_CELL = 200  # in characters
+PRINTED_FLOAT = re.compile(r"-?\d+\.(0|\d*[1-9])")
 ANSWER_ROLES = {"answers", "completion", "output", "suffix", "texts", "ground_truth"}
 # A result has what these columns hold under names of its own.
 READ_ROLES = {*SHAPES, *ANSWER_ROLES, "id", "pages", "history", "regions", "page_index"}
@@ -108,15 +110,29 @@ class TableQuestions:
         return [*earlier, Question(Conversation(messages), right_answers, needs_all=dude_type.startswith("list/"))]
 
     def _as_meant(self, row: TableRow) -> TableRow:
-        """Undo VLMEvalKit's spellings: a list of answers as text, and another row's index for that row's page."""
+        """Undo what exports did: a list of answers as text, 14 as 14.0, and another row's index for its page."""
         cells = self.reading.cells(row)
         if cells.name("answers") == "answer" and (spellings := _spellings_in(cells["answers"], cells)):
             row = _with_cell(row, cells, "answers", spellings)
+        if isinstance(answer := cells["answers"], float):
+            raise BadValue(f"has the number {answer} as its answer, whose spelling is lost; store the column as text")
+        if isinstance(answer, (str, Decimal)) and str(answer).endswith(".0") and self._answers_were_floats:
+            row = _with_cell(row, cells, "answers", [str(answer), str(answer).removesuffix(".0")])
         page = cells["pages"]
         if isinstance(page, (str, int)) and str(page).isdecimal() and str(page) in self._places_by_index:
             holder = self.rows[self._places_by_index[str(page)]]
             row = _with_cell(row, cells, "pages", Cells(holder.cells, self.reading.column_map)["pages"])
         return row
+
+    @cached_property
+    def _answers_were_floats(self) -> bool:
+        """Where all of a column's cells look like numbers, pandas reads them as floats, and writes 14 back as 14.0."""
+        for row in self.rows:
+            with suppress(InputError):
+                answer = Cells(row.cells, self.reading.column_map)["answers"]
+                if answer is not None and not PRINTED_FLOAT.fullmatch(str(answer)):
+                    return False
+        return True
 
     @cached_property
     def _places_by_index(self) -> dict[str, int]:
