@@ -163,8 +163,8 @@ def test_a_blank_answer_is_scored_on_request(evaluate, script, folder, capsys):
 
 
 def test_a_table_without_answers_has_no_score_even_with_a_bad_row(evaluate, capsys):
-    _, summary, _ = evaluate([{"question": "a"}, {"question": None}], *SHORT)
-    assert summary["anls"] is None and "no score" in capsys.readouterr().out
+    _, summary, _ = evaluate([{"question": "a"}, {"question": None}, {"question": " "}], *SHORT)
+    assert summary["bad_rows"] == 2 and summary["anls"] is None and "no score" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_tagging_rows_are_refused_as_such(toy, folder):
 
 def test_other_short_columns_groups_and_the_table_of_confidences(evaluate, script, toy):
     script({"a": (("1", 0.96),), "b": (("x", 0.6),), "c": (("3", 0.85),)})
-    others = [{"kind": ["form", "table"], "prediction": "old", "ocr": "x" * 300}, {"kind": "form"}, {"kind": 0}]
+    others = [{"kind": ["form", "table"], "prediction": "old", "ocr": "x" * 300}, {"Kind": " form "}, {"kind": 0}]
     rows = [{"question": q, "answer": a} | other for (q, a), other in zip(PAIRS, others, strict=True)]
     answers, summary, _ = evaluate([*rows, rows[0] | {"image": "lost.png", "kind": None}], "--group-by", "kind")
     assert list(answers[0].items())[-2:] == [("kind", ["form", "table"]), ("row_prediction", "old")]

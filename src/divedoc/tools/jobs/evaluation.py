@@ -11,14 +11,13 @@ from typing import Any
 
 from ...base.errors import counted
 from ...base.files import json_bytes, write_files
-from ...datasets.columns import parse_exported
 from ...sources.source_file import source_name
-from ..tables.grids import usual_name
 from ..tables.readers import Table
+from .groups import row_groups
 from .journal import json_lines
 from .old_folders import OLD_FOLDER, is_old_folder, move_old_files, read_old_answers
 from .page_answers import PageAnswer, most_confident
-from .questions import Question, TableQuestions, json_value
+from .questions import Question, TableQuestions
 from .rows import QuestionId, RowReading
 from .run import IN_THIS_PROCESS, SHOWN_ERRORS, Prompt, Run, Spread, open_run, page_indices
 from .scoring import Fields
@@ -88,7 +87,7 @@ class Evaluation:
 
     def run(self, spread: Spread = IN_THIS_PROCESS) -> list[str]:
         """Ask what the folder's journal does not hold yet, write the folder, and return the report."""
-        groups = self._groups()
+        groups = {} if self.group_by is None else row_groups(self.table.rows, self.group_by)
         self._check_folder()
         with open_run(self.worker, self.reading.call(), self.out / JOURNAL) as run:
             self.entries = list(self._plan(run, self._old_answers()))
@@ -106,23 +105,6 @@ class Evaluation:
         if not summary["answered"]:
             raise ValueError(f"no row could be answered; line {bad_rows[0]['line']}: {bad_rows[0]['error']}")
         return self._report(summary, bad_rows)
-
-    def _groups(self) -> dict[int, list[str]]:
-        """The groups that the row on each line is in. A cell with a list puts it in several."""
-        if self.group_by is None:
-            return {}
-        groups = {}
-        header_name = usual_name(self.group_by)  # A header's `Page Number` is read as page_number.
-        columns: dict[str, None] = {}
-        for row in self.table.rows:
-            cells = row.cells if isinstance(row.cells, Mapping) else {}
-            columns |= dict.fromkeys(cells)
-            value = json_value(parse_exported(cells.get(self.group_by, cells.get(header_name))))
-            names = (value or [None]) if isinstance(value, list) else [value]
-            groups[row.line] = ["" if name is None else str(name) for name in names]
-        if self.group_by not in columns and header_name not in columns:
-            raise ValueError(f"the table has no column {self.group_by!r}; pass one of {list(columns)} to --group-by")
-        return groups
 
     def _check_folder(self) -> None:
         if (self.out / JOURNAL).exists() or is_old_folder(self.out):
@@ -215,7 +197,7 @@ class Evaluation:
             submission.setdefault(entry.question.id, line)
         return list(submission.values())
 
-    def _summary(self, groups: Mapping[int, Sequence[str]]) -> dict[str, Any]:
+    def _summary(self, groups: Mapping[int, set[str]]) -> dict[str, Any]:
         if not any(entry.question.right_answers for entry in self.entries):
             for entry in self.entries:  # In a test split, the unreadable rows alone must not make a score of 0.
                 entry.score = None
@@ -227,7 +209,7 @@ class Evaluation:
         if self.group_by is not None:
             members: dict[str, list[Entry]] = {}
             for entry in self.entries:
-                for name in set(groups[entry.question.line]):
+                for name in groups[entry.question.line]:
                     members.setdefault(name, []).append(entry)
             summary["group_by"] = self.group_by
             summary["groups"] = {name: _counts_and_scores(members[name]) for name in sorted(members)}

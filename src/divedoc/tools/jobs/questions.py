@@ -112,6 +112,8 @@ class TableQuestions:
     def _as_meant(self, row: TableRow) -> TableRow:
         """Undo what exports did: a list of answers as text, 14 as 14.0, and another row's index for its page."""
         cells = self.reading.cells(row)
+        if isinstance(question := cells["question"], str) and not question.strip():
+            raise BadValue("has an empty question; fill it in, or remove the row")
         if cells.name("answers") == "answer" and (spellings := _spellings_in(cells["answers"], cells)):
             row = _with_cell(row, cells, "answers", spellings)
         if isinstance(answer := cells["answers"], float):
