@@ -22,7 +22,7 @@ from PIL import Image
 from divedoc import Answer, DIVEdocProcessor, StubForConditionalGeneration, embedded_processor
 from divedoc.tools.server.app import create_app
 
-from .harness import Bench, draw_page, race, table
+from .harness import Bench, draw_page, race, race_over, table
 from .loopback import CHAT, JSON, Received, Request, ask, chat, connect, receive, serving
 
 QUESTION = "What is the total amount due?"
@@ -88,15 +88,19 @@ def route_costs(bench: Bench) -> str:
 
 
 def page_costs(bench: Bench) -> str:
-    """The times include those of the client, which runs in the same process."""
+    """The times include those of the client, which runs in the same process. A very long page is cut into parts."""
     processor = DIVEdocProcessor.from_pretrained(bench.release)
-    rows: list[list[Any]] = []
+    files = bench.files + bench.pdfs
+    uploads = {file: ask(file.read_bytes(), QUESTION, max_new_tokens=NEW_TOKENS) for file in files}
+    chats = {file: chat(QUESTION, file.read_bytes(), max_tokens=NEW_TOKENS) for file in files}
     with serving(create_app(processor, InstantModel.from_processor(processor))) as port, closing(connect(port)) as link:
-        for file in bench.files + bench.pdfs:
-            content = file.read_bytes()
-            requests = ask(content, QUESTION, max_new_tokens=NEW_TOKENS), chat(QUESTION, content, max_tokens=NEW_TOKENS)
-            plain = partial(processor, file, QUESTION, return_tensors="pt")
-            rows.append([file.name, *race(plain, *(partial(succeed, link, request) for request in requests))])
+        times = race_over(
+            files,
+            lambda file: processor(file, QUESTION, return_tensors="pt"),
+            lambda file: succeed(link, uploads[file]),
+            lambda file: succeed(link, chats[file]),
+        )
+    rows: list[list[Any]] = [[file.name, *own] for file, own in zip(files, times, strict=True)]
     rows.append(["All pages", *(sum(row[column] for row in rows) for column in (1, 2, 3))])
     rows = [[*row, f"{row[2] / row[1]:.2f}x", f"{row[3] / row[1]:.2f}x"] for row in rows]
     return table(["Page", "Plain call, ms", "`/ask`", "Chat", "`/ask` over the call (target: 1.5x)", "Chat"], rows)
