@@ -167,12 +167,16 @@ def test_a_helper_that_has_grown_makes_way(p, process):
     assert process.wait(60) == 0 and pdf.points(0) == (300, 200)
 
 
-def test_ctrl_c_stops_the_helper_so_that_its_reply_reaches_no_other_page(p, idle, process):
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError, RuntimeError])
+def test_an_interrupted_helper_is_stopped_so_that_its_reply_reaches_no_other_page(p, idle, process, never_here, error):
+    def interrupt(*_):
+        raise error
+
     pdf = tiny(size=2048).load_pages(SLOW).decoder
     timer = threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
-    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    previous = signal.signal(signal.SIGUSR1, interrupt)
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(error):
             timer.start()
             pdf.read(0)
     finally:

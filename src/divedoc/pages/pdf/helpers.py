@@ -44,6 +44,10 @@ _starting = threading.Lock()
 hold_across_forks(_starting)  # A fork that kept a helper's end of its pipe would hide that the helper has ended.
 
 
+class CannotStart(Exception):
+    """No helper has seen the file. Only then may it be read in this process."""
+
+
 def run(request: Request) -> tuple[Any, np.ndarray]:
     """The task's result and the bytes that it rendered. Their helper takes other work once nothing holds them."""
     idle, reply = _idle_helpers(os.getpid()), None
@@ -51,7 +55,7 @@ def run(request: Request) -> tuple[Any, np.ndarray]:
         while reply is None:
             helper = _take(idle)
             reply = helper.ask(request)
-    except (OSError, RuntimeError) as error:  # No helper has seen the file.
+    except CannotStart as error:
         message = f"no helper process can be started ({error}), so PDFs are read without limits on memory and time"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         result, rendered = answer_here(request)
@@ -68,7 +72,10 @@ def run(request: Request) -> tuple[Any, np.ndarray]:
 def _take(idle: deque[Helper]) -> Helper:
     with suppress(IndexError):
         return idle.pop()
-    return Helper(idle)
+    try:
+        return Helper(idle)
+    except (OSError, RuntimeError) as error:  # The system allows no more, or the interpreter is exiting.
+        raise CannotStart(error) from None
 
 
 @cache
@@ -82,7 +89,7 @@ class Helper:
 
     def __init__(self, idle: deque[Helper]) -> None:
         if not Path(sys.executable or "").name.lower().startswith("python") or hasattr(sys, "frozen"):
-            raise OSError(f"{sys.executable} is not a Python interpreter")  # as in a frozen program, or under uWSGI
+            raise CannotStart(f"{sys.executable} is not a Python interpreter")  # as under uWSGI
         files = ExitStack()
         weakref.finalize(self, files.close).atexit = False
         shared = os.fdopen(os.memfd_create("divedoc"), "r+b") if hasattr(os, "memfd_create") else TemporaryFile()  # noqa: SIM115
@@ -122,7 +129,7 @@ class Helper:
                 if self.has_started:
                     return None
                 if status >= 0 and not self._has_timed_out:
-                    raise OSError(f"it exited with status {status}")
+                    raise CannotStart(f"it exited with status {status}")
             self.has_started = True
             self._allow(MAX_SECONDS)
             if not (message := self._replies.read(2**16)):
