@@ -174,3 +174,9 @@ def test_numpy_batches(p, workers):
     (batch,) = torch.utils.data.DataLoader([ROW], collate_fn=collate, num_workers=workers)
     assert all(isinstance(value, np.ndarray) for value in batch.values())
     assert_same(batch, p.collator(max_pages=1, max_length=20)([ROW]))
+
+
+def test_prompts_are_padded_on_the_left_whatever_the_tokenizer_says():
+    processor = tiny()
+    processor.tokenizer.padding_side = "right"
+    assert processor.collator(mode="predict")([ROW, ROW | {"question": "And where?"}]).attention_mask[:, -1].all()

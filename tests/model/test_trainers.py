@@ -117,3 +117,13 @@ def test_an_answer_of_type_0_never_sees_itself(p):
     model.config.separator_token_id = None
     with pytest.raises(ValueError, match="its answer would see itself"):
         model(**all_prefix)
+
+
+def test_accumulated_gradients_weigh_every_answer_token_alike(p, arguments):
+    def step(rows_at_once):
+        model = StubForConditionalGeneration.from_processor(p)
+        sizes = {"per_device_train_batch_size": rows_at_once, "gradient_accumulation_steps": 2 // rows_at_once}
+        Trainer(model, arguments(max_steps=1, optim="sgd", learning_rate=1, **sizes), p.collator(), ROWS).train()
+        return model.get_input_embeddings().weight
+
+    torch.testing.assert_close(step(1), step(2))
