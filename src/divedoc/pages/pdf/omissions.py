@@ -119,7 +119,8 @@ def _is_whole(image: Any, size: tuple[int, int], is_nested: bool) -> bool:
     if "DCTDecode" in codecs:
         return _is_whole_jpeg(bytes(image.get_data(decode_simple=True)))
     if "JBIG2Decode" in codecs:
-        with suppress(pdfium.PdfiumError), closing(image.get_bitmap()):
+        with suppress(pdfium.PdfiumError):
+            image.get_bitmap()  # Only decoding it again tells whether that fails.
             return not is_cut_jbig2(bytes(image.get_data(decode_simple=True)))
         return False
     return bool(codecs) or _has_all_rows(image, bits)  # A fax's data does not tell where it should end.
@@ -151,7 +152,8 @@ def _decodes_as_jpx(image: Any, size: tuple[int, int]) -> bool:
     width, height = image.get_px_size()
     thumbnail = min(width >> JPX_LEVELS, size[0]), min(height >> JPX_LEVELS, size[1])
     image.set_matrix(pdfium.PdfMatrix().scale(*thumbnail))
-    with suppress(pdfium.PdfiumError), closing(image.get_bitmap(render=True, scale_to_original=False)) as bitmap:
+    with suppress(pdfium.PdfiumError):
+        bitmap = image.get_bitmap(render=True, scale_to_original=False)
         if any(bytes(bitmap.buffer)[3::4]):  # Some pixel is not transparent.
             return True
     # PDFium halves an image as often as the page's size allows, and draws nothing if the file has fewer levels.
