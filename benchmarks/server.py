@@ -39,8 +39,9 @@ class InstantModel(StubForConditionalGeneration):
     def generate(self, *arguments: Any, **options: Any) -> Any:
         input_ids, max_new_tokens, streamer = options["input_ids"], options["max_new_tokens"], options.get("streamer")
         new = input_ids[:, -2:-1].expand(-1, max_new_tokens)  # the question's last token, again and again
-        for ids in (input_ids, *new.T) if streamer else ():
-            streamer.put(ids)
+        if streamer:
+            for ids in (input_ids, *new.T):
+                streamer.put(ids)
         logits = torch.zeros(len(input_ids), self.config.text_config.vocab_size)
         return SimpleNamespace(sequences=torch.cat([input_ids, new], 1), logits=[logits] * max_new_tokens)
 
