@@ -49,7 +49,8 @@ def test_a_message_reads_a_path_only_under_the_root(p, part, tmp_path):
         chat(p, part(secret))
     with pytest.raises(ValueError, match="there is no image_root"):
         p.collator()([[{"role": "user", "content": [part(secret)]}, assistant("a")]])
-    for path in secret, "../secret.png":
+    (tmp_path / "public/link.png").symlink_to(secret)
+    for path in secret, "../secret.png", "link.png":
         with pytest.raises(ValueError, match="outside image_root"):
             chat(p, part(path), image_root=tmp_path / "public")
     assert_same(chat(p, part("a.png"), image_root=tmp_path / "public"), p(PAGE, "q"))
