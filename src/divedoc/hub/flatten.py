@@ -36,8 +36,12 @@ def reachable(entry: str, read: Callable[[str], str]) -> dict[str, str]:
         name = waiting.pop()
         if name not in sources:
             sources[name] = read(name)
-            waiting += [f"{match['module']}.py" for match in RELATIVE_IMPORT.finditer(sources[name])]
+            waiting += _imported_files(sources[name])
     return dict(sorted(sources.items()))
+
+
+def _imported_files(source: str) -> list[str]:
+    return [f"{match['module']}.py" for match in RELATIVE_IMPORT.finditer(source)]
 
 
 def hub_modules(entry: str, package: Path | None = None) -> dict[str, bytes]:
@@ -54,7 +58,8 @@ def _flatten(package: Path) -> dict[str, str]:
         module, source = ".".join(parts), _with_flat_imports(path.read_text("utf-8"), parts)
         sources[flat_name(module)] = sources[flat_name(module, for_model=False)] = source
     for entry in map(flat_name, ENTRIES):
-        siblings = [name.removesuffix(".py") for name in reachable(entry, sources.__getitem__) if name != entry]
+        named = {entry, *_imported_files(sources[entry])}
+        siblings = [name.removesuffix(".py") for name in reachable(entry, sources.__getitem__) if name not in named]
         sources[entry] += "\n\nif False:  # From a folder, transformers up to 5.0 copies only what this file names.\n"
         sources[entry] += "".join(f"    from .{name} import _\n" for name in siblings) or "    pass\n"
     return sources
