@@ -17,6 +17,8 @@ from .gpu import gpu
 from .harness import Bench
 from .model import model
 from .processes import has_proc, memory, start_up
+from .release import release
+from .server import server
 from .sources import sources
 from .tasks import tasks
 
@@ -24,7 +26,9 @@ from .tasks import tasks
 def main(
     parts: Annotated[
         list[str] | None,
-        typer.Argument(help="calls, avx2, sources, start-up, features, tasks, memory, model, gpu. Default: all."),
+        typer.Argument(
+            help="calls, avx2, sources, start-up, features, tasks, server, memory, release, model, gpu. Default: all."
+        ),
     ] = None,
     data: Annotated[
         Path | None, typer.Option(envvar="DIVEDOC_TEST_DATA", help="Real pages. Default: drawn ones.")
@@ -34,8 +38,8 @@ def main(
 ) -> None:
     runners: dict[str, Callable[[Bench], str]] = {"calls": partial(headline, chart=chart)}
     runners |= {"avx2": headline_with_avx2} if has_avx2() else {}
-    runners |= {"sources": sources, "start-up": start_up, "features": features, "tasks": tasks}
-    runners |= {"memory": memory, "model": model} if has_proc() else {}
+    runners |= {"sources": sources, "start-up": start_up, "features": features, "tasks": tasks, "server": server}
+    runners |= {"memory": memory, "release": release, "model": model} if has_proc() else {}
     runners |= {"gpu": gpu} if torch.cuda.is_available() else {}
     if unknown := set(parts or ()) - runners.keys():
         raise typer.BadParameter(f"{', '.join(unknown)} cannot run here; choose from {', '.join(runners)}")
