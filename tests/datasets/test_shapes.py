@@ -79,6 +79,7 @@ def test_what_is_said_and_what_is_learned(p, row, options, text, learned):
         ({"image": A, "page_index": 1} | ASKED, "but 1 page"),
         ({"image": TWO, "page_index": 1, "page_number": 1} | ASKED, "different pages"),
         ({"image": TWO, "page_index": 0.5} | ASKED, "whole number"),
+        ({"images": [A, B], "question": "<image>Who?", "answer": "Me"}, "1 <image> mark but 2 pages"),
         ({"image": A, "system": "In French"} | ASKED, "system='prefix'"),
         ({"image": A, "videos": ["a.mp4"]} | ASKED, "has videos"),
         ({"image": A, "query": {"de": "Wer?"}, "answer": "Ich"}, "none in 'en'"),

@@ -209,6 +209,12 @@ def test_the_page_that_answers_is_named_among_several_files(evaluate, script, fo
     assert (answer["file"], answer["page_index"], submitted(folder)[0]["answer_page"]) == ("1.png", 1, 1)
 
 
+def test_a_table_from_windows_finds_its_pages(evaluate, folder):
+    (folder / "scans").mkdir()
+    PAGES[0].save("scans/a.png")
+    assert column(evaluate([{"image": " scans\\a.png", "question": "a"}], *SHORT)[0], "file") == ["scans/a.png"]
+
+
 def test_tagging_rows_are_refused_as_such(toy, folder):
     (folder / "rows.csv").write_text("image,words,ner_tags\n0.png,['a'],[0]\n")
     assert "line 2: has words to tag" in command("evaluate", "rows.csv", "--model", toy, "-o", "out")
