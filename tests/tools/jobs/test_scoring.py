@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from divedoc import anls
-from divedoc.tools.jobs.scoring import field_f1
+from divedoc import anls, field_f1
 
 
 @pytest.mark.parametrize(
@@ -72,7 +71,7 @@ def test_field_f1_equals_donuts(data):
     ("predictions", "truths", "message"),
     [
         ({"a": "x"}, {"a": "x"}, "two lists"),
-        ([{}], [], "1 prediction and 0 truths"),
+        ([{}], [], "1 prediction and answers for 0"),
         (["<s_a>x</s_a>"], [{}], "row 0 has .* parse text with token2json"),
     ],
 )

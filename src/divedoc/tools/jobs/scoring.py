@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
@@ -22,15 +23,20 @@ def anls(predictions: Iterable[str], answers: Iterable[Iterable[str] | str]) -> 
     >>> anls(["Annual  Report", "795"], [["annual report"], ["794", "$794"]])
     0.8333333333333334
     """
-    if isinstance(predictions, str) or isinstance(answers, str):
-        raise TypeError("anls takes a list of predictions, and a list of right answers for each")
+    predictions, answers = _paired(predictions, answers, "a list of right answers")
+    return sum(each_row(similarity, predictions, answers)) / len(predictions)
+
+
+def _paired(predictions: Iterable[Any], answers: Iterable[Any], wanted: str) -> tuple[list[Any], list[Any]]:
+    if isinstance(predictions, (str, Mapping)) or isinstance(answers, (str, Mapping)):
+        raise TypeError(f"pass two lists: the predictions, and {wanted} for each")
     predictions, answers = list(predictions), list(answers)
     if not predictions or len(predictions) != len(answers):
         raise ValueError(
             f"got {counted(len(predictions), 'prediction')} and answers for {len(answers)}; "
-            "pass a list of right answers for each, and at least one"
+            f"pass {wanted} for each, and at least one"
         )
-    return sum(each_row(similarity, predictions, answers)) / len(predictions)
+    return predictions, answers
 
 
 def similarity(prediction: str, answers: Iterable[str] | str) -> float:
@@ -60,14 +66,7 @@ def field_f1(predictions: Iterable[object], truths: Iterable[object]) -> float:
     >>> field_f1([{"total": "9.00", "date": "3 May"}], [{"total": "8.00", "date": "3 May"}])
     0.5
     """
-    if isinstance(predictions, (str, Mapping)) or isinstance(truths, (str, Mapping)):
-        raise TypeError("field_f1 takes two lists, with a parsed structure for each document")
-    predictions, truths = list(predictions), list(truths)
-    if not predictions or len(predictions) != len(truths):
-        raise ValueError(
-            f"got {counted(len(predictions), 'prediction')} and {counted(len(truths), 'truth')}; "
-            "pass one of each for every document, and at least one"
-        )
+    predictions, truths = _paired(predictions, truths, "a parsed structure")
     return f1_of(zip(each_row(fields_of, predictions), each_row(fields_of, truths), strict=True))
 
 
