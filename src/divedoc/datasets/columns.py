@@ -17,7 +17,7 @@ from ..base.tensors import listed
 from ..batches.messages import is_message
 from ..pages.documents import PageSource, flatten
 
-# By role, with the name that wins first.
+# The usual column names for each role. Where a row has several, the first in this order is read.
 COLUMNS = {
     "pages": (
         "images", "image", "image_path", "image_paths", "file_name", "file_names", "pdf", "pdf_path", "filename", "file"
@@ -115,7 +115,7 @@ def parse_exported(value: Any) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(text, parse_float=Decimal)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        if re.fullmatch(rf"\[\s*(?:{QUOTED}\s*)+\]", text):  # Python would join these into one string.
+        if re.fullmatch(rf"\[\s*(?:{QUOTED}\s*)+\]", text):  # Python would join NumPy's strings, which have no commas.
             return list(map(ast.literal_eval, re.findall(QUOTED, text)))
         if isinstance(parsed := ast.literal_eval(text), (list, dict)):
             return parsed

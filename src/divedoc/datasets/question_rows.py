@@ -53,12 +53,12 @@ class QuestionReader:
         stored = row_messages(cells, self.system)
         messages, in_messages = parse_messages([self._with_one_answer(message) for message in stored])
         in_messages = [confined(source, call.access) for source in in_messages]
-        beside = self.column_pages(cells, call)
-        if beside and not in_messages:
-            messages[0] = replace(messages[0], text=_without_marks(messages[0].text, len(beside)))
-        sources = page_sources(in_messages, beside, call.access)
+        in_columns = self.column_pages(cells, call)
+        if in_columns and not in_messages:
+            messages[0] = replace(messages[0], text=_without_marks(messages[0].text, len(in_columns)))
+        sources = page_sources(in_messages, in_columns, call.access)
         content = []
-        if call.access.root is not None:  # Without one, tags are text.
+        if call.access.root is not None:  # Without an image_root, <img> tags are plain text.
             messages, files = read_tags(messages, self.content)
             sources += [call.access.path(file.path) for file in files if file.kind is None]
             content = [(file.kind, call.access.path(file.path)) for file in files if file.kind is not None]
@@ -99,7 +99,7 @@ class QuestionReader:
 
 
 def confined(source: Any, access: Access) -> Any:
-    """Rows are data, so a root holds for their Path objects too."""
+    """A row may come from anyone, so its Path objects become strings, which must stay under `image_root`."""
     inner = unwrap(source)
     return os.fspath(inner) if access.root and isinstance(inner, os.PathLike) else source
 

@@ -66,7 +66,7 @@ def _chat(cells: Cells) -> Messages:
 
 
 def _question(cells: Cells) -> Messages:
-    """DocVQA and its kin, and ms-swift's query and response."""
+    """DocVQA and datasets like it, and ms-swift's query and response."""
     question = STRUCTURE_PROMPT if cells["question"] is None else cells["question"]
     if isinstance(by_language := parse_exported(question), Mapping) and "en" in by_language:
         question = by_language["en"]
@@ -148,7 +148,7 @@ SHAPES: dict[str, Callable[[Cells], Messages]] = {
 
 def row_messages(cells: Cells, system: str | None) -> Messages:
     """An answer's content may be a `OneOf`."""
-    # Beside messages, objects are what ms-swift writes into their text. Elsewhere they are a detection dataset's.
+    # ms-swift fills its messages in from `objects`, so that is refused beside messages. Elsewhere it is just a note.
     for role in UNSUPPORTED + ("objects",) * (cells["messages"] is not None):
         if not is_empty(cells.structured(role)):
             raise BadValue(

@@ -29,12 +29,14 @@ app.add_typer(release_commands)
 
 @app.callback()
 def choose_progress_bars(context: typer.Context) -> None:
-    if context.invoked_subcommand not in ("ask", "evaluate", "extract", "serve"):  # The others fetch only small files.
+    if context.invoked_subcommand not in ("ask", "evaluate", "extract", "serve"):
+        # The other commands fetch only small files, whose download bars would be noise.
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if arguments is None:  # The process is ours. Searching torch's objects for cycles, at import and exit, takes 2 s.
+    if arguments is None:
+        # This runs as its own process. Collecting garbage less often saves 2 s on importing torch and on exit.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it has a code page that lacks most letters.

@@ -50,12 +50,13 @@ def parse_pages(text: str) -> Iterator[int]:
     >>> list(parse_pages("0, 2-4"))
     [0, 2, 3, 4]
     """
-    spans = []
+    spans = []  # The ranges stay lazy, so 0-999999999 fails at the file's last page and fills no memory.
     for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d+)\s*(?:[-–]\s*(\d+)\s*)?", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
+        match = re.fullmatch(r"\s*(?P<first>\d+)\s*(?:[-–]\s*(?P<last>\d+)\s*)?", part)
+        span = range(int(match["first"]), int(match["last"] or match["first"]) + 1) if match else None
+        if not span:
             raise ValueError(f"--pages has {part!r}; write numbers or rising ranges, counted from 0, such as 0,2-4")
-        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+        spans.append(span)
     return (number for span in spans for number in span)
 
 

@@ -21,9 +21,8 @@ def with_regions(
 ) -> Image.Image:
     size = page.page_size(0)
     regions = [region for answer in answers for region in processor.decode_regions(answer, size)]
-    regions = [
-        region for region in regions if max(region.box) > 1
-    ]  # Less would pass for fractions, and cannot be seen.
+    # A box within the first pixel cannot be seen, and `draw_regions` would take its corners for fractions of the page.
+    regions = [region for region in regions if max(region.box) > 1]
     masks = None
     if any(region.seg for region in regions):
         try:
@@ -41,12 +40,18 @@ def as_the_model_sees(processor: DIVEdocProcessor, page: PageSource) -> Image.Im
 
 
 def contact_sheet(pictures: Iterable[Image.Image], count: int) -> Image.Image:
-    columns, small = math.ceil(math.sqrt(count)), []
+    """The pictures in a grid that is about square."""
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    longest_edge = PREVIEW_EDGE // columns
+    thumbnails = []
     for picture in pictures:
-        picture.thumbnail((PREVIEW_EDGE // columns,) * 2)
-        small.append(picture)
-    width, height = max(picture.width for picture in small), max(picture.height for picture in small)
-    sheet = Image.new("RGB", (width * columns, height * math.ceil(count / columns)), "grey")
-    for index, picture in enumerate(small):
-        sheet.paste(picture, (index % columns * width, index // columns * height))
+        picture.thumbnail((longest_edge, longest_edge))
+        thumbnails.append(picture)
+    width = max(picture.width for picture in thumbnails)
+    height = max(picture.height for picture in thumbnails)
+    sheet = Image.new("RGB", (width * columns, height * rows), "grey")
+    for index, picture in enumerate(thumbnails):
+        row, column = divmod(index, columns)
+        sheet.paste(picture, (column * width, row * height))
     return sheet

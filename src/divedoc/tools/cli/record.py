@@ -22,19 +22,21 @@ from ..tables.readers import Table
 
 def record_cases(table: Table, reading: RowReading, source: Repo | None, out: Path) -> int:
     """Returns the number of cases."""
-    if out.exists() and "cases" not in _content(out):
+    if out.exists() and "cases" not in _json_or_empty(out):
         raise ValueError(f"{out} exists and holds no cases, so it would be lost; choose another name")
-    folder, call = out.resolve().parent, reading.call()
+    folder = out.resolve().parent
     make_folder(folder)
-    digester, cases = Digester(reading.processor, folder), []
+    call = reading.call()
+    digester = Digester(reading.processor, folder)
+    cases = []
     for id_, row in zip(reading.ids(table.rows), tqdm(table.rows, "recording", unit=" rows"), strict=True):
         try:
-            asked = reading.read(row, call)
-            documents = [open_document(page, call.settings, call.access) for page in asked.example.sources]
+            example = reading.read(row, call).example
+            documents = [open_document(page, call.settings, call.access) for page in example.sources]
             case = {
                 "id": id_,
-                "files": [_file(document, out.resolve()) for document in documents],
-                "messages": list(map(_stored, asked.example.text.messages)),
+                "files": [_file_entry(document, out.resolve()) for document in documents],
+                "messages": list(map(_message_entry, example.text.messages)),
             }
             cases.append(case | {"digests": dict(digester.stages(case))})
         except ROW_FAULTS as error:
@@ -42,26 +44,33 @@ def record_cases(table: Table, reading: RowReading, source: Repo | None, out: Pa
     recorded = {
         "format_version": CASES_FORMAT,
         "libraries": library_versions(*DECODERS),
-        "processor": source
-        and ({"folder": _relative(source.folder, folder)} if source.folder else {"repo": str(source)}),
+        "processor": _processor_entry(source, folder),
         "cases": cases,
     }
     write_file(out, json_bytes(recorded))
     return len(cases)
 
 
-def _content(path: Path) -> dict[str, Any]:
+def _processor_entry(source: Repo | None, folder: Path) -> dict[str, str] | None:
+    """Where `verify` finds the processor again. None stands for the embedded one."""
+    if source is None:
+        return None
+    return {"folder": _relative(source.folder, folder)} if source.folder else {"repo": str(source)}
+
+
+def _json_or_empty(path: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         return read_json(path)
     return {}
 
 
-def _file(document: Document, out: Path) -> dict[str, object]:
+def _file_entry(document: Document, out: Path) -> dict[str, object]:
     """A page that is no file of its own, as in Parquet or behind a URL, is stored as one beside the cases."""
     file = cast(File, document.file).content
     if isinstance(file, bytes):
-        content, file = file, out.with_suffix(".pages") / sha256(file)[:16]
-        write_file(file, content)
+        copy = out.with_suffix(".pages") / sha256(file)[:16]
+        write_file(copy, file)
+        file = copy
     return {"path": _relative(file, out.parent), "pages": list(document.numbers)}
 
 
@@ -69,5 +78,5 @@ def _relative(path: Path, folder: Path) -> str:
     return Path(os.path.relpath(path.parent.resolve() / path.name, folder)).as_posix()
 
 
-def _stored(message: Message) -> dict[str, object]:
+def _message_entry(message: Message) -> dict[str, object]:
     return {"role": message.role, "content": message.text, **({} if message.is_learned else {"loss": False})}
