@@ -32,6 +32,7 @@ def run_ray(folder, *arguments):
         )
 
 
+@pytest.mark.slow
 def test_ray_answers_as_evaluate_does(toy, tmp_path):
     pytest.importorskip("ray")
     for n in range(9):

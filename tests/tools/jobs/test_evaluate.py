@@ -5,10 +5,11 @@ import json
 
 import pandas as pd
 import pytest
+import torch
 from helpers import assistant, command, lines_of, lively_stub, saved, user
 from scripted import PAGES, SHORT, write_rows
 
-from divedoc import anls
+from divedoc import DIVEdocForConditionalGeneration, anls
 
 
 @pytest.fixture
@@ -207,6 +208,24 @@ def test_the_page_that_answers_is_named_among_several_files(evaluate, script, fo
     script({"a": [(("x", 0.5),), (("y", 0.9),)]})
     (answer,), _, _ = evaluate([{"image": ["2.png", "1.png"], "question": "a"}])
     assert (answer["file"], answer["page_index"], submitted(folder)[0]["answer_page"]) == ("1.png", 1, 1)
+
+
+def test_pages_inside_a_parquet_file(p, evaluate, folder):
+    image = {"bytes": (folder / "all.tif").read_bytes(), "path": "report.tif"}
+    pd.DataFrame({"image": [image] * 2, "page_number": [3, 2], "question": "a"}).to_parquet("rows.parquet")
+    answers, _, _ = evaluate("rows.parquet", *SHORT)
+    assert [(row["file"], row["page_index"], row["prediction"]) for row in answers] == [
+        ("report.tif", index, p.answer(lively_stub(p), PAGES[index], "a", max_new_tokens=4)[0].text) for index in (2, 1)
+    ]
+
+
+def test_running_out_of_memory_names_the_way_out(toy, folder, monkeypatch):
+    def generate(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(DIVEdocForConditionalGeneration, "generate", generate)
+    table = write_rows(folder / "rows.jsonl", [{"image": "0.png", "question": "a"}])
+    assert "--batch-size 1" in command("evaluate", table, "--model", toy, "-o", "out")
 
 
 def test_a_table_from_windows_finds_its_pages(evaluate, folder):
