@@ -12,8 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from helpers import command, lines_of, lively_stub, run_python, saved
-from PIL import Image
+from helpers import command, lines_of, lively_stub, run_python
 from scripted import PAGES, SHORT, write_rows
 
 from divedoc.tools.jobs.checkpoints import Checkpoint
@@ -83,11 +82,12 @@ def test_a_page_that_changes_during_the_run_is_not_saved_under_its_old_key(reuse
 
 def test_a_journal_of_format_1_keeps_its_keys(reused, folder, monkeypatch):
     monkeypatch.setattr(Checkpoint, "digest", lambda _: "a model")
-    Path("page.bmp").write_bytes(saved(Image.new("1", (8, 8)), "BMP", dpi=(96, 96)))
-    write_rows(folder / "rows.jsonl", [{"image": "page.bmp", "question": "Größe?"}])
+    one_pixel = "47494638396101000100800000000000ffffff2c00000000010001000002024401003b"
+    Path("page.gif").write_bytes(bytes.fromhex(one_pixel))
+    write_rows(folder / "rows.jsonl", [{"image": "page.gif", "question": "Größe?"}])
     reply = {"text": "7", "confidence": 0.5, "is_complete": True, "key_confidences": {}}
     Path("out").mkdir()
-    entry = json.dumps({"key": "ac8f139b8a8baf600ec81deba7ab16dc", "replies": [reply]})
+    entry = json.dumps({"key": "d0839192b0f89960518e5036f9aae242", "replies": [reply]})
     Path("out/journal.jsonl").write_bytes(f'{{"divedoc_journal":1}}\n{entry}\n'.encode())
     assert reused("--device", "cpu") == 1 and lines_of(folder / "out/answers.jsonl")[0]["prediction"] == "7"
 
