@@ -81,6 +81,7 @@ FILES = {
 def test_with_and_without(p, kind, monkeypatch):
     with_it = outcomes(p, FILES[kind])
     monkeypatch.setitem(sys.modules, "kornia_rs", None)
+    monkeypatch.setitem(sys.modules, "deflate", None)
     assert outcomes(p, FILES[kind]) == with_it
 
 

@@ -270,3 +270,9 @@ def test_stretching_is_two_bicubic_passes(p, size, canvas):
     expected = image.resize((canvas[0], size[1]), Image.Resampling.BICUBIC).resize(canvas, Image.Resampling.BICUBIC)
     options = {"dtype": "uint8", "data_format": "channels_last"}
     np.testing.assert_array_equal(pixels(p, image, size=canvas, layout="stretch", **options)[0], expected)
+
+
+def test_a_grey_palette_is_read_as_pillow_converts_it():
+    image = Image.frombytes("P", (4, 1), bytes([0, 1, 2, 200]))
+    image.putpalette([250] * 3 + [7] * 3 + [90] * 3)
+    assert Bitmap(image).image.tobytes() == image.convert("L").tobytes() == bytes([250, 7, 90, 0])

@@ -57,7 +57,10 @@ class Bitmap:
         if self.pixels.mode in ("L", "RGB"):
             return self.pixels
         palette = np.reshape(self.pixels.getpalette() or [], (-1, 3))
-        return self.pixels.convert("L" if self.pixels.mode != "RGBX" and is_grey(*palette.T) else "RGB")
+        if self.pixels.mode == "P" and is_grey(*palette.T):  # Pillow's `convert` would weigh each pixel's colour.
+            levels = bytes(palette[:, 0].tolist()).ljust(256, b"\0")
+            return Image.frombytes("L", self.pixels.size, self.pixels.tobytes().translate(levels))
+        return self.pixels.convert("L" if self.pixels.mode == "1" else "RGB")
 
     def memory(self) -> Memory:
         return array_memory(self.pixels) if isinstance(self.pixels, np.ndarray) else image_memory(self.image)

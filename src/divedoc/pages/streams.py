@@ -5,13 +5,9 @@ from __future__ import annotations
 import io
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, TYPE_CHECKING
-
-try:
-    from zlib_ng import zlib_ng as zlib  # several times as fast
-except ImportError:
-    import zlib  # type: ignore[no-redef]
 
 if TYPE_CHECKING:  # A PDF's helper process seldom needs Pillow.
     from PIL.Image import Image
@@ -25,6 +21,12 @@ HEIGHT_AT_END = re.compile(rb"\xff\xdc\0\x04(..)\xff+\xd9", re.DOTALL)  # a DNL 
 
 def inflated_size(packed: bytes, most: int) -> tuple[int, bool]:
     """The bytes in a zlib stream, counted up to about `most`, and whether it ended in its checksum. Damage gives 0."""
+    try:
+        from deflate import zlib_decompress
+
+        return len(zlib_decompress(packed, most)), True
+    except Exception:  # libdeflate is several times as fast as zlib, but it is optional, and takes only whole streams.
+        pass
     stream, source, size = zlib.decompressobj(), io.BytesIO(packed), 0
     try:
         while not stream.eof and size <= most:
@@ -33,7 +35,7 @@ def inflated_size(packed: bytes, most: int) -> tuple[int, bool]:
             if not piece and not inflated:
                 break
             size += len(inflated)
-    except zlib.error:  # type: ignore[misc]
+    except zlib.error:
         return 0, False
     return size, stream.eof
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 
-from ...base.threads import active_threads
+from ...base.threads import active_threads, for_each
 from ..streams import inflated_size
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -81,7 +82,10 @@ def decode_plain(content: bytes, image: Image.Image) -> np.ndarray | None:
     try:
         from kornia_rs import io
 
-        check_pixel_data(content)
-        return io.decode_image_png_u8(content, (header.height, header.width), FAST_MODES[image.mode])
+        shape, mode, decoded = (header.height, header.width), FAST_MODES[image.mode], []
+        # The check comes first, since it releases the interpreter's lock. So the two can run side by side.
+        jobs = [lambda: check_pixel_data(content), lambda: decoded.append(io.decode_image_png_u8(content, shape, mode))]
+        for_each(jobs, lambda job: job(), torch.get_num_threads() // active_threads())
+        return decoded[0]
     except Exception:
         return None

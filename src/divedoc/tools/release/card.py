@@ -38,7 +38,7 @@ SIDE_EFFECTS = """\
 - **Processes.** It opens PDFs in helper processes of the same Python, with limits on their memory and time. They end
   when they are idle, or with your program.
 - **Compiled code.** If Numba is installed, it compiles the resizing kernels to machine code for your CPU. It calls the
-  native libraries of Pillow, kornia-rs, zlib-ng and PDFium.
+  native libraries of Pillow, kornia-rs, libdeflate and PDFium.
 - **Files written.** Numba caches its kernels beside the code. Unpickling a processor where it was never loaded runs
   the source in the pickle, and writes it to transformers' module cache. Outside Linux, each PDF helper shares a
   temporary file with your program. Anything else is a save that you ask for.
@@ -97,7 +97,7 @@ To pin a version, load it like this, which works on transformers 4 and 5, for pr
 | Vocabulary | `{processor.vocabulary_name}` |
 | Image settings | `{lock.pins["image_settings"]}` |
 
-It needs transformers 4.57 or 5, torch and Pillow. Install `numba`, `kornia-rs` and `zlib-ng` for full speed, and
+It needs transformers 4.57 or 5, torch and Pillow. Install `numba`, `kornia-rs` and `deflate` for full speed, and
 `pypdfium2` to read PDFs.
 
 {SIDE_EFFECTS}
