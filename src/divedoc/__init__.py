@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from .image_processing import DIVEdocImageProcessor
     from .model.modeling_dive import DIVEdocForConditionalGeneration, DIVEdocForTokenClassification
     from .model.modeling_stub import StubForConditionalGeneration, StubForTokenClassification
-    from .processing import DIVEdocProcessor, get_processor
+    from .processing import DIVEdocProcessor
+    from .published import get_processor
     from .regions.loc_tokens import Region
     from .tagging.entities import Entity
     from .tools.jobs.scoring import anls, field_f1
@@ -39,6 +40,7 @@ _HOMES = {
     "anls": "tools.jobs.scoring",
     "embedded_processor": "embedded",
     "field_f1": "tools.jobs.scoring",
+    "get_processor": "published",
 }
 
 

@@ -20,12 +20,12 @@ from typing_extensions import Unpack
 
 from .base.errors import naming
 from .base.limits import MAX_ROW_PAGES
-from .base.options import CallOptions, take, ungroup
-from .base.settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Size
+from .base.options import ACCESS_NAMES, CallOptions, take, ungroup
+from .base.settings import SETTING_NAMES, Size
 from .base.tensors import Numbers, listed
 from .base.threads import fork_safe
 from .batches.batch import LABELS, batch_rows, labels_if_answered, make_batch, token_tensors
-from .batches.call import Call, access_of
+from .batches.call import Call
 from .batches.chat import Chat, choose_template, take_variables
 from .batches.messages import ChatMessage, is_message
 from .batches.pairing import question_examples
@@ -42,7 +42,7 @@ from .hub.fingerprints import SavedFingerprints, behaviour_settings, fingerprint
 from .hub.names import FORMAT_VERSION
 from .hub.parts import processor_files, read_config, read_tokenizer
 from .hub.pickling import Portable
-from .hub.pins import PINS, pinned_image_settings, pinned_tokenizer
+from .hub.pins import PINS
 from .hub.repo import HUB_OPTIONS, Repo
 from .hub.save import IDENTITY, check_not_subclass, save_and_push, write_processor
 from .image_processing import DIVEdocImageProcessor
@@ -163,10 +163,10 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         allowed_hosts: str | Iterable[str] | None = None,
     ) -> Document:
         """A lazy sequence of upright RGB images. `pages` is a number, a slice or several numbers, counted from 0."""
-        access = access_of(self, image_root, allowed_hosts)
+        call = Call.of(self, {"image_root": image_root, "allowed_hosts": allowed_hosts})
         with naming("the call"):
-            source = access.confine(source)
-        return open_document(source, self.image_processor.settings(), access, pages, password)
+            source = call.access.confine(source)
+        return open_document(source, call.settings, call.access, pages, password)
 
     def apply_chat_template(
         self,
@@ -313,7 +313,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         repo = Repo(pretrained_model_name_or_path, **take(kwargs, *HUB_OPTIONS))
         image_settings, preferences = take(kwargs, *SETTING_NAMES, "image_seq_length"), take(kwargs, *PREFERENCES)
         parts = take(kwargs, "image_processor", "tokenizer", "chat_template", "region_frame")
-        access = take(kwargs, "image_root", "allowed_hosts", "page_limit")
+        access = take(kwargs, *ACCESS_NAMES)
         # `pipeline` passes the model's options on too.
         if (unknown := kwargs.keys() - IGNORED_KWARGS) and "_from_pipeline" not in kwargs:
             raise TypeError(f"from_pretrained got unknown options: {', '.join(sorted(unknown))}")
@@ -412,19 +412,3 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
 
     def _region_plan(self, page_size: Size) -> Plan:
         return region_plan(page_size, self.region_frame, self.image_processor.settings())
-
-
-def get_processor(
-    hf_token: str | None = None,
-    img_height: int = 2048,
-    img_width: int = 2048,
-    img_lm_input_seq_length: int = IMAGE_SEQ_LENGTH,
-) -> DIVEdocProcessor:
-    """The processor of the published checkpoints, from the pinned Hub commits. PaliGemma's repo is gated."""
-    tokenizer = pinned_tokenizer(token=hf_token)
-    image_processor = DIVEdocImageProcessor.from_dict(
-        pinned_image_settings(hf_token),
-        size={"height": img_height, "width": img_width},
-        image_seq_length=img_lm_input_seq_length,
-    )
-    return DIVEdocProcessor(image_processor, tokenizer)

@@ -9,8 +9,8 @@ from helpers import ROOT, tiny
 from transformers import AutoProcessor
 
 from divedoc import DIVEdocProcessor
-from divedoc.base.files import write_file
 from divedoc.tools.cli import main
+from divedoc.tools.paths import write_file
 from divedoc.tools.release.build import build_release
 
 

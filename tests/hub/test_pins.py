@@ -33,7 +33,7 @@ def test_the_default_build_verifies_against_upstream(upstream, tmp_path, monkeyp
         assert "subject to the Gemma Terms of Use" in (tmp_path / "out" / name).read_text()
     monkeypatch.setattr("divedoc.tools.release.verify._run_check", lambda *_: None)
     assert "as upstream" in verify_release(str(tmp_path / "out"), upstream=True)
-    monkeypatch.setattr("divedoc.hub.pins.pinned_image_settings", lambda: {"resample": 3})
+    monkeypatch.setattr("divedoc.published.pinned_image_settings", lambda: {"resample": 3})
     with pytest.raises(ValueError, match=f"differ from {IMAGE_SETTINGS} in resample"):
         verify_release(str(tmp_path / "out"), upstream=True)
 

@@ -37,15 +37,6 @@ def make_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def write_file(path: Path, content: bytes) -> None:
-    """Write an output that the user has named, which may be a link, a pipe or a device."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(content)
-    else:
-        path = path.resolve()
-        write_files(path.parent, {path.name: content})
-
-
 def write_files(
     folder: Path, files: Mapping[str, bytes], *, remove: Iterable[str] = (), in_progress_marker: bytes | None = None
 ) -> list[str]:

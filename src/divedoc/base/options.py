@@ -38,6 +38,7 @@ ACCEPTED_IF_EMPTY = {
     "load_audio_from_video", "num_frames", "fps", "video_fps", "sampling_rate", "video_load_backend",
 }  # fmt: skip
 ALWAYS_ON = ("return_token_type_ids", "do_convert_rgb")
+ACCESS_NAMES = ("image_root", "allowed_hosts", "page_limit")  # They belong to a deployment, and are never saved.
 GROUPS = ("common_kwargs", "text_kwargs", "images_kwargs", "processor_kwargs")
 NO_LENGTH_LIMIT = 10**9  # A model_max_length above this is transformers' way to say that there is none.
 
@@ -75,9 +76,7 @@ class Options:
     return_mm_token_type_ids: bool
     dtype: DType | None
     device: Device | None
-    image_root: str | os.PathLike[str] | None
-    allowed_hosts: str | Iterable[str] | None
-    page_limit: int | None
+    access: dict[str, Any]  # by ACCESS_NAMES
     image: Mapping[str, Any]
 
 
@@ -129,9 +128,7 @@ def parse_options(kwargs: Mapping[str, Any], tokenizer: PreTrainedTokenizerFast)
         return_mm_token_type_ids=bool(rest.pop("return_mm_token_type_ids", None)),
         dtype=rest.pop("dtype", None),
         device=rest.pop("device", None),
-        image_root=rest.pop("image_root", None),
-        allowed_hosts=rest.pop("allowed_hosts", None),
-        page_limit=rest.pop("page_limit", None),
+        access=take(rest, *ACCESS_NAMES),
         image={name: rest.pop(name) for name in SETTING_NAMES if name in rest},
     )
     if options.device is not None and options.return_tensors != "pt":

@@ -34,16 +34,6 @@ class Repo:
         if not self.folder and (self.source.startswith((".", "~")) or path.is_absolute() or path.exists()):
             raise FileNotFoundError(f"{source} is not a folder; pass a saved folder, or a Hub repo as OWNER/NAME")
 
-    @classmethod
-    def parse(cls, text: str, revision: str | None = None) -> Repo:
-        """A folder, a repo or REPO@REVISION, as the command line takes them."""
-        if Path(text).is_dir():
-            if revision:
-                raise ValueError(f"{text} is a folder, which has no revisions; leave the revision out")
-        elif "@" in text and not revision:
-            text, revision = text.split("@", 1)
-        return cls(text, revision=revision or None)
-
     def __str__(self) -> str:
         return f"{self.source}@{self.commit}" if self.commit else self.source
 

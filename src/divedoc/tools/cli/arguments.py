@@ -12,9 +12,9 @@ from pathlib import Path
 from PIL import Image
 from transformers import ProcessorMixin
 
-from ...base.files import write_file
 from ...pages.documents import Document
 from ...sources.source_file import is_url
+from ..paths import write_file
 
 
 @dataclass(frozen=True)

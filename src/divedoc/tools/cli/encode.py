@@ -8,9 +8,9 @@ from PIL import Image
 from safetensors.torch import save
 from transformers import ProcessorMixin
 
-from ...base.files import write_file
 from ...batches.pairing import pair
 from ...pages.documents import Document
+from ..paths import write_file
 from .arguments import PageFiles, check_outputs, write_picture
 from .preview import as_the_model_sees, contact_sheet, with_regions
 from .processors import load_processor, parse_repo

@@ -8,12 +8,13 @@ from ...embedded import embedded_processor
 from ...hub.repo import Repo
 from ...hub.save import own_config
 from ...processing import DIVEdocProcessor
+from ..paths import named_repo
 
 
 def parse_repo(repo: str | None, revision: str | None) -> Repo | None:
     if revision and not repo:
         raise ValueError("--revision picks a version of --repo; pass both")
-    return Repo.parse(repo, revision) if repo else None
+    return named_repo(repo, revision) if repo else None
 
 
 def package_processor(repo: Repo | None) -> DIVEdocProcessor:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from tqdm import tqdm
 
-from ...base.files import json_bytes, make_folder, sha256, write_file
+from ...base.files import json_bytes, make_folder, sha256
 from ...hub.cases import CASES_FORMAT, DECODERS, Digester, library_versions
 from ...hub.repo import Repo, read_json
 from ...pages.documents import Document, open_document
@@ -17,6 +17,7 @@ from ...sources.source_file import File
 from ...tokens.conversation import Message
 from ..jobs.rows import RowReading
 from ..jobs.worker import ROW_FAULTS
+from ..paths import write_file
 from ..tables.readers import Table
 
 

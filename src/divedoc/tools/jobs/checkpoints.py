@@ -11,7 +11,7 @@ from transformers import AutoModelForImageTextToText, PreTrainedModel
 from ...base.errors import one_line
 from ...base.files import file_digest, json_bytes, sha256
 from ...hub.names import CONFIG, DATA_FILES, IMAGE_CONFIG, MODEL_CONFIG, SHADOWING_FILES
-from ...hub.pins import MODEL, pinned_tokenizer
+from ...hub.pins import MODEL
 from ...hub.repo import Repo
 from ...image_processing import DIVEdocImageProcessor
 from ...model.check import ModelNeeds
@@ -19,6 +19,8 @@ from ...model.configuration_dive import DIVEdocConfig
 from ...model.modeling_dive import DIVEdocForConditionalGeneration
 from ...pixels.values import parse_dtype
 from ...processing import DIVEdocProcessor
+from ...published import pinned_tokenizer
+from ..paths import named_repo
 from .adapters import ADAPTER_CONFIG, FILES_OF_AN_ADAPTER, Adapter
 
 FILES_OF_A_MODEL = ("*.safetensors", "*.bin", "config.json", "generation_config.json")
@@ -30,7 +32,7 @@ class Checkpoint:
     """Making one reads only the small files, so that what is missing shows before the weights are fetched."""
 
     def __init__(self, source: str | None) -> None:
-        self.repo = Repo.parse(source or str(MODEL))
+        self.repo = named_repo(source or str(MODEL))
         is_adapter = not self.repo.find(MODEL_CONFIG) and self.repo.find(ADAPTER_CONFIG)
         self.adapter = Adapter(self.repo) if is_adapter else None
         self.base = self.adapter.base if self.adapter else self.repo

@@ -10,7 +10,8 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from ...base.files import json_bytes, make_folder, write_file
+from ...base.files import json_bytes, make_folder
+from ..paths import write_file
 
 HEADER = json_bytes({"divedoc_journal": 1}, one_line=True)
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from ...base.errors import BadValue
-from ...base.files import file_digest, json_bytes, sha256, write_file
+from ...base.files import file_digest, json_bytes, sha256
 from ...batches.call import Call
 from ...pages.documents import Document, PageSource, open_document
 from ...sources.source_file import File
 from ...tokens.conversation import Conversation
+from ..paths import write_file
 from .journal import Journal, open_journal
 from .page_answers import PageAnswer
 from .progress import progress_bar, show_placement

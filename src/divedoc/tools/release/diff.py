@@ -8,6 +8,7 @@ from ...base.files import sha256
 from ...hub.flatten import is_model_code
 from ...hub.names import MODEL_CONFIG, TEMPLATE
 from ...hub.repo import Repo
+from ..paths import named_repo
 from .contents import changed_behaviour, changed_settings, differing, loaded_files, stored_settings
 from .listing import WEIGHT_FILE, Listing
 from .lock import Lock
@@ -17,7 +18,7 @@ LABEL_SETTINGS = ("vocabulary", "AutoImageProcessor")  # These end the names of 
 
 
 def diff_releases(a: str, b: str) -> list[str]:
-    old, new = Repo.parse(a), Repo.parse(b)
+    old, new = named_repo(a), named_repo(b)
     old_model, new_model = _model_digests(old), _model_digests(new)
     old_files, new_files = _digests(old) | old_model, _digests(new) | new_model
     old_settings, new_settings = stored_settings(old), stored_settings(new)

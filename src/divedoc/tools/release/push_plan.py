@@ -11,12 +11,12 @@ from typing import NamedTuple
 from huggingface_hub import HfApi
 from huggingface_hub.utils import GatedRepoError, RepositoryNotFoundError
 
-from ...base.files import write_file
 from ...hub.flatten import is_model_code
 from ...hub.names import MODEL_CONFIG, SHADOWING_FILES
 from ...hub.repo import Repo, hub_step
 from ...hub.save import own_modules
 from ...processing import DIVEdocProcessor
+from ..paths import write_file
 from .card import is_untouched
 from .contents import changed_behaviour, changed_settings, differing, stored_settings
 from .listing import Listing

@@ -10,11 +10,13 @@ from ...base.settings import VARIANTS
 from ...embedded import embedded_tokenizer
 from ...hub.names import CONFIG, IMAGE_CONFIG, MODEL_CONFIG, SHADOWING_FILES, VOCABULARY
 from ...hub.parts import read_tokenizer
-from ...hub.pins import Pin, pinned_tokenizer
+from ...hub.pins import Pin
 from ...hub.repo import Repo
 from ...hub.save import own_modules
 from ...image_processing import DIVEdocImageProcessor
 from ...processing import DIVEdocProcessor
+from ...published import pinned_tokenizer
+from ..paths import named_repo
 from .listing import ADAPTER_CONFIG, Listing
 from .lock import LOCK, Lock
 from .model import Model, read_model
@@ -36,7 +38,7 @@ class Source:
             return cls(DIVEdocProcessor(DIVEdocImageProcessor(size=VARIANTS[variant]), load_tokenizer(tokenizer)))
         if variant or tokenizer:
             raise ValueError("--from brings its own settings and vocabulary; leave --variant and --tokenizer out")
-        repo = Repo.parse(saved)
+        repo = named_repo(saved)
         # The first read also fixes a Hub repo's commit, so that the model and the processor come from the same one.
         if not (repo.find(CONFIG) or repo.find(IMAGE_CONFIG)) and _holds_model(repo):
             raise ValueError(f"{repo} holds a model but no processor; save the one that it was trained with there")
@@ -65,7 +67,7 @@ def load_tokenizer(source: str | None) -> PreTrainedTokenizerFast:
         return pinned_tokenizer()
     if source == "embedded":
         return embedded_tokenizer()
-    repo = Repo.parse(source)
+    repo = named_repo(source)
     if repo.folder:
         return read_tokenizer(repo)
     repo.path(VOCABULARY)  # resolves a branch or a tag

@@ -13,6 +13,7 @@ from ...base.files import write_files
 from ...hub.cases import library_versions, read_cases
 from ...hub.names import CONFIG
 from ...hub.repo import Repo
+from ..paths import named_repo
 from .contents import check_model_files, hashed_files, loaded_files
 from .lock import CUSTOM, LOCK, Lock
 from .pinned_load import pinned_load
@@ -47,7 +48,7 @@ def verify_release(
 ) -> str:
     """Returns a line that says what was checked, or raises. `from_hub` loads the repo by its name, as users do."""
     count = len(read_cases(cases)["cases"]) if cases else 0
-    release = Repo.parse(source, revision)
+    release = named_repo(source, revision)
     lock = Lock.of(release)
     with tempfile.TemporaryDirectory() as scratch:
         # A copy is run, so that only the bytes that were hashed can be loaded.
@@ -112,9 +113,10 @@ def _run_check(load: str, cases: Path | None, scratch: Path) -> None:
 
 def _compare_upstream(folder: Path) -> str:
     # Imported here: nothing else in this process needs torch, which takes seconds to load.
-    from ...hub.pins import IMAGE_SETTINGS, pinned_image_settings
+    from ...hub.pins import IMAGE_SETTINGS
     from ...image_processing import DIVEdocImageProcessor
     from ...processing import DIVEdocProcessor
+    from ...published import pinned_image_settings
     from ...tokens.tokenizer import tokenizer_files
     from .source import load_tokenizer
 
