@@ -60,6 +60,7 @@ STAGE = _record(  # the reading, or a step of the plan, with the ring buffer of 
     *("windows", "weights", "taps"),  # of a pass: its first window's index, its weights' address, and how many each has
     *("across", "down"),  # of a reduction: the size of a block
     "read_from",  # of the reading: rows from this one on were read along with channel 0
+    "plane",  # of the last stage: the bytes between its channels, or 0 where one ring serves them all
     "transposed",  # of the reading: it holds columns, as the horizontal pass after it wants them
 )
 CANVAS = _record(
@@ -67,6 +68,7 @@ CANVAS = _record(
     *("table", "size", "tables_alike"),  # 256 values for each channel, the bytes in a value, and whether they agree
     *("channels_last", "plane"),  # If so, the last stage has a ring for each channel, `plane` bytes apart.
 )
+Sources, Stages, Canvases = (from_dtype(record)[::1] for record in (SOURCE, STAGE, CANVAS))
 
 Record = Any  # one of the above, with its fields as attributes
 Targets = tuple[int, int, int]  # an address for each channel, or 0
@@ -108,26 +110,18 @@ def _row(stage: Record, y: int) -> int:
 
 @inlined
 def _read(
-    source: Record,
-    stage: Record,
-    rows: np.ndarray,
-    readers: np.ndarray,
-    y: int,
-    count: int,
-    channel: int,
-    all_three: bool,
-    work: int,
+    source: Record, stage: Record, rows: np.ndarray, readers: np.ndarray, channel: int, all_three: bool, work: int
 ) -> int:
     """Read upright rows into a ring. A rotated page's arrive transposed, and stay so if the next stage wants that."""
-    needs_transposing = source.swap and not stage.transposed
+    y, needs_transposing = stage.done, source.swap and not stage.transposed
     own = work if needs_transposing else _row(stage, y)
     targets = own * (channel == 0), own * (channel == 1), own * (channel == 2)
     if all_three:
         targets = own, _row(readers[1], y), _row(readers[2], y)
-    if source.swap:  # Reading a whole vector is quicker than reading just `count` pixels.
+    if source.swap:  # Reading a whole vector is quicker than reading part of one.
         spans, start, length, pitch, ahead = rows, y, min(LANES, stage.height - y), LANES, PREFETCH_ROWS
     else:
-        spans, start, length, pitch, ahead = rows[y : y + count], 0, stage.width, stage.pitch, 1
+        spans, start, length, pitch, ahead = rows[y : min(y + LANES, stage.bottom)], 0, stage.width, stage.pitch, 1
     has_colour = _read_spans(source, spans, start, length, channel, targets, pitch, ahead)
     if needs_transposing:
         for left in range(0, stage.width, BLOCK):
@@ -228,7 +222,7 @@ def _resize(
         if stage.kind == READ:
             all_three = channel == 0 and has_colour != 0 and readers[1].ring != readers[2].ring
             if stage.done < readers[channel].read_from:
-                has_colour |= _read(source, stage, rows, readers, stage.done, count, channel, all_three, work)
+                has_colour |= _read(source, stage, rows, readers, channel, all_three, work)
             if all_three:
                 readers[1].read_from = readers[2].read_from = min(readers[1].read_from, stage.done)
         elif stage.kind == PASS_ACROSS:
@@ -244,20 +238,9 @@ def _resize(
 
 @step
 def _paint(
-    page: Record,
-    canvas: Record,
-    targets: np.ndarray,
-    top: int,
-    bottom: int,
-    first: int,
-    stop: int,
-    plane: int,
-    work: int,
+    page: Record, canvas: Record, targets: np.ndarray, top: int, bottom: int, first: int, stop: int, work: int
 ) -> None:
-    """Write canvas rows of the channels from `first` to `stop`: black, and where the page lies, its rows.
-
-    The page's channels lie `plane` bytes apart, which is 0 where one ring serves them all.
-    """
+    """Write canvas rows of the channels from `first` to `stop`: black, and where the page lies, its rows."""
     size, channels_last = canvas.size, canvas.channels_last
     stride = 3 * size if channels_last else size
     length, values = canvas.width * stride, work + canvas.width + -canvas.width % LANES
@@ -269,7 +252,7 @@ def _paint(
             # `values` still holds the row before, with all its channels, or else the channel before.
             repeats_channel = canvas.tables_alike and (channel > first or repeats_margin)
             if not (repeats_margin if channels_last else repeats_channel):
-                pixels = _row(page, y - canvas.top) + channel * plane - canvas.left if on_page else work
+                pixels = _row(page, y - canvas.top) + channel * page.plane - canvas.left if on_page else work
                 _blacken_margins(pixels, canvas.left if on_page else 0, page.width if on_page else 0, canvas.width)
                 table, start = canvas.table + 256 * size * channel, values + channel * size * channels_last
                 for x in range(0, canvas.width, LANES):
@@ -300,20 +283,7 @@ def _copy(source: int, target: int, length: int) -> None:
         poke(target + x, peek(source + x))
 
 
-@kernel(
-    void(
-        from_dtype(SOURCE)[::1],
-        int64[::1],
-        from_dtype(STAGE)[::1],
-        from_dtype(STAGE)[::1],
-        int64[:, ::1],
-        from_dtype(CANVAS)[::1],
-        int64[::1],
-        int64,
-        int64,
-        int64,
-    )
-)
+@kernel(void(Sources, int64[::1], Stages, Stages, int64[:, ::1], Canvases, int64[::1], int64, int64, int64))
 def draw_band(
     sources: np.ndarray,
     rows: np.ndarray,
@@ -329,27 +299,22 @@ def draw_band(
     """Write canvas rows from `top` to `bottom` in each of the targets. `rows` has the address of each stored row."""
     source, canvas, page = sources[0], canvases[0], stages[-1]
     page.top, page.bottom = max(top - canvas.top, 0), min(bottom - canvas.top, page.height)
-    if page.top >= page.bottom:  # The band is all margin.
-        _paint(page, canvas, targets, top, bottom, 0, 3, 0, work)
-        end_streams(0)
-        return
-    for index in range(len(stages) - 1, 0, -1):
+    on_page, page_ring = page.top < page.bottom, page.ring
+    for index in range(len(stages) - 1 if on_page else 0, 0, -1):
         stage, before = stages[index], stages[index - 1]
         before.top, before.bottom = _needed(stage, windows, stage.top, stage.bottom, before)
     for reader in readers:
         reader.top, reader.bottom, reader.read_from = stages[0].top, stages[0].bottom, stages[0].bottom
-    page_ring = page.ring
     for channel in range(3):
         stages[0].ring, stages[0].wrap = readers[channel].ring, readers[channel].wrap
         page.ring = page_ring + channel * canvas.plane
-        has_colour = _resize(source, rows, readers, stages, windows, channel, work)
-        page.ring = page_ring
+        has_colour = _resize(source, rows, readers, stages, windows, channel, work) if on_page else 0
         has_seen_all_channels = source.channels == 1 or source.step > 1
-        if channel == 0 and has_seen_all_channels and not has_colour:
-            _paint(page, canvas, targets, top, bottom, 0, 3, 0, work)
+        is_grey = not on_page or (channel == 0 and has_seen_all_channels and not has_colour)
+        page.ring, page.plane = page_ring, 0 if is_grey else canvas.plane
+        if not (is_grey or canvas.channels_last):
+            _paint(page, canvas, targets, top, bottom, channel, channel + 1, work)
+        elif is_grey or channel == 2:  # Channels can be interleaved only once all three are there.
+            _paint(page, canvas, targets, top, bottom, 0, 3, work)
             break
-        if not canvas.channels_last:
-            _paint(page, canvas, targets, top, bottom, channel, channel + 1, 0, work)
-        elif channel == 2:  # Channels can be interleaved only once all three are there.
-            _paint(page, canvas, targets, top, bottom, 0, 3, canvas.plane, work)
     end_streams(0)
