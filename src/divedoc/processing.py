@@ -51,8 +51,7 @@ from .pages.documents import Document, Images, PageNumbers, PageSource, open_doc
 from .pixels.plan import Plan
 from .regions.codec import CodecPath
 from .regions.drawing import draw_regions
-from .regions.frames import region_plan
-from .regions.loc_tokens import Region, decode_regions
+from .regions.loc_tokens import Region, decode_regions, region_plan
 from .regions.masks import Mask, draw_masks
 from .regions.parsing import Regions, boxed_regions, encode_regions
 from .tagging.entities import Entity, decode_entities, segmentation_tags

@@ -15,7 +15,7 @@ from ..batches.batch import Example
 from ..batches.call import Call
 from ..batches.messages import page_sources, parse_content, parse_messages
 from ..pages.documents import PageSource, open_document
-from ..regions.frames import region_plan
+from ..regions.loc_tokens import region_plan
 from ..regions.parsing import encode_regions
 from ..sources.access import Access
 from ..sources.source_file import unwrap

@@ -12,8 +12,7 @@ from ..batches.call import Call
 from ..pages.bitmap import Bitmap
 from ..pages.documents import Document, Page
 from ..pixels.plan import plan_page
-from ..regions.frames import region_plan
-from ..regions.loc_tokens import decode_regions, regions_text
+from ..regions.loc_tokens import decode_regions, region_plan, regions_text
 
 LONG_RATIO = 5  # A page is cut if it is longer than this, and the canvas would shrink it below LEAST_SCALE.
 LEAST_SCALE = 0.5

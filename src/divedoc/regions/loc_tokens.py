@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ..base.boxes import Box, PointMap, map_box
+from ..base.boxes import Box, PointMap, map_box, parse_page_size
+from ..base.errors import naming, shown
+from ..base.settings import Settings, Size
+from ..pixels.plan import Plan, plan_page
 
 LAST_BIN = 1023
 SEG_CODES, SEG_VALUES = 16, 128
@@ -58,3 +61,16 @@ def decode_regions(
         box = map_box((x0 / LAST_BIN, y0 / LAST_BIN, x1 / LAST_BIN, y1 / LAST_BIN), to_page)
         regions.append(Region(clip_box(box, page_size, float), label, tuple(seg) or None))
     return regions
+
+
+def region_plan(page_size: Size, frame: str, settings: Settings) -> Plan:
+    """The plan that maps the page into the frame that loc tokens are fractions of: the page, or the canvas."""
+    width, height = page = parse_page_size(page_size)
+    if frame == "page":
+        return Plan(page, rotate=False, steps=(), size=page, corner=(0, 0), canvas=page)
+    if frame != "canvas":
+        raise ValueError(f"region_frame must be 'page' or 'canvas', not {shown(frame)}")
+    if settings.random_padding:
+        raise ValueError("with random_padding a page has no fixed place on the canvas; use region_frame='page'")
+    with naming(f"a page of {width:g}x{height:g}"):
+        return plan_page(page, settings)
