@@ -1,7 +1,5 @@
 """The options of a call: checked, and sorted into those of the token side and those of the pixel side."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass

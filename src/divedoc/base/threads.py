@@ -1,7 +1,5 @@
 """Share work between the calling thread and a pool of helpers."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import deque

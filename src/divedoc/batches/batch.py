@@ -1,7 +1,5 @@
 """From examples to tensors: `batch_rows` opens pages and tokenises text, and `make_batch` stacks both."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar

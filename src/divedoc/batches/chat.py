@@ -1,7 +1,5 @@
 """`apply_chat_template`: conversations as text or as examples, by the built-in template or by the user's own."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Read chat messages: their texts, and the sources of their pages."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pair the pages of a call with its texts, row by row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 

@@ -1,7 +1,5 @@
 """What `processor.collator` returns. It hands a list of rows to the collator of their task."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain

@@ -1,7 +1,5 @@
 """Find a dataset row's columns by their usual names, and read cells that an export has turned into text."""
 
-from __future__ import annotations
-
 import ast
 import json
 import math

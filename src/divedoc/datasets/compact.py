@@ -1,7 +1,5 @@
 """Send pages from a DataLoader's worker as uint8, a grey one as a single plane. Shared memory is slow to fill."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Files that a question names in tags: pages in <img> tags, and the kinds of content that users add."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The pages that a row picks from its files."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from itertools import accumulate

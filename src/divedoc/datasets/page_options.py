@@ -1,7 +1,5 @@
 """What a collator may do with each row's pages, whatever the task: augment them, pad them, and locate them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 

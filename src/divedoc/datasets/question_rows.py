@@ -1,7 +1,5 @@
 """Dataset rows that ask questions, as examples."""
 
-from __future__ import annotations
-
 import os
 import random
 import re

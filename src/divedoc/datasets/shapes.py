@@ -1,7 +1,5 @@
 """The shapes that question datasets come in. Each is read as chat messages."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal

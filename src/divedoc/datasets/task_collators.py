@@ -1,7 +1,5 @@
 """A collator for each task: one for rows that ask questions, and one for rows of tagged words."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise

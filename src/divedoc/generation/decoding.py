@@ -1,7 +1,5 @@
 """What `generate` returned, as the text of each answer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Split an answer into keyed fields."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 

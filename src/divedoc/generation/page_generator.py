@@ -1,7 +1,5 @@
 """Run a model's `generate` on single pages, in batches, and score each reply."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future

@@ -1,7 +1,5 @@
 """Cut a very long page into overlapping parts, which stay legible on the canvas."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import replace

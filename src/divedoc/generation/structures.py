@@ -1,7 +1,5 @@
 """JSON values as text, in Donut's format: `<s_KEY>value</s_KEY>` for each key, and `<sep/>` between list members."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Mapping

@@ -3,8 +3,6 @@
 Only the processor's public methods are called, so that any release can be checked. Importing this loads no torch.
 """
 
-from __future__ import annotations
-
 import hashlib
 import platform
 from collections.abc import Iterator, Mapping, Sequence

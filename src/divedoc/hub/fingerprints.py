@@ -3,8 +3,6 @@
 Never change a case's input, since saved digests refer to it by name. Add a new case instead.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable, Mapping

@@ -3,8 +3,6 @@
 They are written in the one layout that every version of transformers loads alike, and read from a stock one too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path

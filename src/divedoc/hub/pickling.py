@@ -4,8 +4,6 @@ Their classes live in a package that transformers makes up at run time. So the p
 and its first instruction runs this file's `restore`, which puts the package back under the same name.
 """
 
-from __future__ import annotations
-
 import importlib
 import sys
 from functools import cache

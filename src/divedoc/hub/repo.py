@@ -1,7 +1,5 @@
 """Read files from a folder or from one commit of a Hub repo, and explain the Hub's failures."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Save a processor or an image processor into a folder, in place of what an earlier save left there."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The settings of stock image processors, as ours."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """DIVE-Doc's config, in the layout of the published checkpoints."""
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 from transformers import DonutSwinConfig, GemmaConfig, PretrainedConfig

@@ -1,7 +1,5 @@
 """From pages and ids to the decoder's hidden states. The generating head and the tagging head share this."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any

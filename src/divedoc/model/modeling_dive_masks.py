@@ -1,7 +1,5 @@
 """The attention mask, and the prompts within rows that hold their answers."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 

@@ -4,8 +4,6 @@ The processor marks the prefix with token type 0. But callers may leave the type
 its completions too. An answer inside the prefix would see itself, so the prefix of such rows is found from their ids.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Sequence
 

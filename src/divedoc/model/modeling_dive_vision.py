@@ -1,7 +1,5 @@
 """DIVE-Doc's page encoder: Donut-Swin, patch alignment and the projector. Its modules have the published names."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """DIVE-Doc at toy size, with random weights, for testing a pipeline end to end without the real ones."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Where a page's pixels lie in memory, so that the kernel reads them in place."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Draw pages into one batch: allocate it, share out the work, and send it where it is wanted."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable, Collection, Sequence

@@ -4,8 +4,6 @@ A pass treats the lines along its axis independently, so strips of lines give th
 Strips let threads share the work, and bound the memory that a long, thin page takes when it is scaled up.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The plan for one page: the passes that resize it, and where it lands on the canvas. No pixels are touched here."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

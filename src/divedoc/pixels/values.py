@@ -1,7 +1,5 @@
 """The output's memory, and the table of its numbers. It avoids torch's threads, which hang after a fork."""
 
-from __future__ import annotations
-
 import math
 import weakref
 from collections import deque

@@ -1,7 +1,5 @@
 """From a tagger's predictions back to entities: merge the windows, then read the chunks off the tags."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

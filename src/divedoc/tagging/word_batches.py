@@ -1,7 +1,5 @@
 """The arguments of `encode_words` as examples, and the batch that remembers their words."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence, Sized
 from typing import Any
 

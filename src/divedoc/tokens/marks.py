@@ -1,7 +1,5 @@
 """The text of a call as a row: where its <image> marks put the pages, and whether it is rendered already."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 Ids, masks, types and labels are all read off the same segments, so they cannot drift apart.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

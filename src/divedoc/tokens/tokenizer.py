@@ -3,8 +3,6 @@
 That form is the generic fast class over a `tokenizer.json`. Model-specific classes rebuild the file on transformers 5.
 """
 
-from __future__ import annotations
-
 import copy
 import json
 from collections.abc import Mapping

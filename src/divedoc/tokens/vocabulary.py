@@ -1,7 +1,5 @@
 """Text to ids and ids to bytes, without touching the state of the tokenizer that users hold."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Compile a kernel, or load it from Numba's cache."""
 
-from __future__ import annotations
-
 import inspect
 import zlib
 from collections.abc import Callable

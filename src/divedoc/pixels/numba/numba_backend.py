@@ -1,7 +1,5 @@
 """Run a plan with the Numba kernel: describe the page, the steps and the canvas to it, and share out the bands."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise

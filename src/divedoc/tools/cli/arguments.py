@@ -1,7 +1,5 @@
 """Read and check what several commands are given."""
 
-from __future__ import annotations
-
 import io
 import os
 import re

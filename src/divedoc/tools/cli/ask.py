@@ -1,7 +1,5 @@
 """The `ask` command: questions about files, answered."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice

@@ -1,7 +1,5 @@
 """Pictures of pages with the regions that answers name."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterable, Sequence

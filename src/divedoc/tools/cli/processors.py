@@ -1,7 +1,5 @@
 """The processor that --repo names."""
 
-from __future__ import annotations
-
 from transformers import AutoProcessor, ProcessorMixin
 
 from ...embedded import embedded_processor

@@ -1,7 +1,5 @@
 """The `record` command: a table's rows as cases, which `verify --cases` checks."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A PEFT adapter's folder or repo, and the base model that it names."""
 
-from __future__ import annotations
-
 import importlib.util
 import warnings
 from typing import Any

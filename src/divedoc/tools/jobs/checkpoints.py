@@ -1,7 +1,5 @@
 """A model with its processor, as the command line takes them. None of the repo's code is run."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import psutil

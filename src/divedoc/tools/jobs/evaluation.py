@@ -1,7 +1,5 @@
 """The `evaluate` command: a table of questions becomes a folder of answers and scores."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

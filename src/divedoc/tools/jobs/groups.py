@@ -1,7 +1,5 @@
 """Sort a table's rows into groups by one of its columns."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable, Mapping
 

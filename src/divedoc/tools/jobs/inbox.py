@@ -2,8 +2,6 @@
 
 # ruff: noqa: PTH110, PTH111, PTH112, PTH113, PTH122  (pathlib raises where a folder may not be searched)
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Saved replies, each under a key that stands for all that decides it. A run that is killed loses one batch at most."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress

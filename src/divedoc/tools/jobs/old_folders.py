@@ -1,7 +1,5 @@
 """Evaluation folders that version 2.0.0 wrote. Their answers record neither the pages nor the number type."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress

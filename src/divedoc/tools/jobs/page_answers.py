@@ -1,7 +1,5 @@
 """What a model said about a page."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

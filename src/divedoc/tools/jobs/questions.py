@@ -1,7 +1,5 @@
 """A table's rows as questions to score. A row may hold several."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

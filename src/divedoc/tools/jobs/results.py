@@ -1,7 +1,5 @@
 """What an evaluation found, as the lines of its files and as a report."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """How a table's rows are read: as the collator reads them, with paths that are relative to the table."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

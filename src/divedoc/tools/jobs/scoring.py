@@ -1,7 +1,5 @@
 """The DocVQA challenge's average normalised Levenshtein similarity (ANLS), and Donut's field F1."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A model's structured replies as fields, each with its confidence and its page."""
 
-from __future__ import annotations
-
 import json
 import math
 from bisect import bisect_left, bisect_right

@@ -1,7 +1,5 @@
 """The scores of an evaluation: of all questions, of each group, and above each of a few confidences."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean

@@ -1,7 +1,5 @@
 """Put prompts to a model, page by page. A fault in one page or prompt costs only the replies that it touches."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Build a release: a flat Hub repo whose bytes depend only on the processor and the model in it."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """The files of a release, a saved folder or the checkout, read without running any of them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from contextlib import suppress

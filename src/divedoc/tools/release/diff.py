@@ -1,7 +1,5 @@
 """What differs between two releases: files, settings, weights and behaviour."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ...base.files import sha256

@@ -1,7 +1,5 @@
 """Which files a folder or a Hub commit holds, and the hashes of its model's, without downloading any weights."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Collection

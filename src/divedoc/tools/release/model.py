@@ -1,7 +1,5 @@
 """The model that `--with-model` releases: which of a folder's files it is made of, and whether they are whole."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Verify a release: its hashes first, and only then its code, in a process of its own."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

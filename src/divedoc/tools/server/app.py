@@ -1,7 +1,5 @@
 """The routes, as an ASGI application."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """POST /v1/chat/completions, as OpenAI's clients expect it."""
 
-from __future__ import annotations
-
 import secrets
 import time
 import uuid

@@ -1,7 +1,5 @@
 """What every request passes before it reaches a route: who sent it, its size, and the room in the queue."""
 
-from __future__ import annotations
-
 import hmac
 import re
 from collections.abc import Collection

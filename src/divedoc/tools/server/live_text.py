@@ -1,7 +1,5 @@
 """Pass an answer's text on while it is being generated."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

@@ -1,7 +1,5 @@
 """Give the model one request at a time, in the order of arrival."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 from collections.abc import Callable

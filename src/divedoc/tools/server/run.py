@@ -1,7 +1,5 @@
 """Load a checkpoint, and serve it until the process is told to stop."""
 
-from __future__ import annotations
-
 import copy
 import gc
 import signal

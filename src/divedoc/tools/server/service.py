@@ -1,7 +1,5 @@
 """What both routes do: check a question about a document against the limits, and put it to the model."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing

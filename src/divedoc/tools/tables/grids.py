@@ -1,7 +1,5 @@
 """Turn the cells of a CSV file or a sheet into rows, past titles, empty lines and other spellings of the header."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence

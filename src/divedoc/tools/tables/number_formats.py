@@ -3,8 +3,6 @@
 PyPI has no maintained library for Excel's format codes, so this covers the common ones and gives None for the rest.
 """
 
-from __future__ import annotations
-
 import re
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Decimal, localcontext

@@ -1,7 +1,5 @@
 """The objects that pandas' `to_json` writes, as rows."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from itertools import chain
 from typing import Any

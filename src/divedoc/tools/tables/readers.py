@@ -1,7 +1,5 @@
 """Read a table of rows from a file or from the Hub, as it is stored."""
 
-from __future__ import annotations
-
 import csv
 import json
 import re

@@ -1,7 +1,5 @@
 """Parquet files and Hub datasets, through `datasets`. Their pages stay on disk until they are needed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path

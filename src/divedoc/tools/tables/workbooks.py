@@ -1,7 +1,5 @@
 """The cells of an Excel workbook, as the text that they show."""
 
-from __future__ import annotations
-
 import re
 from contextlib import closing
 from dataclasses import dataclass

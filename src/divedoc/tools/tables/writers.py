@@ -1,7 +1,5 @@
 """Write a table as CSV, xlsx or JSON Lines, a row at a time. Text stays text, and a failure changes nothing."""
 
-from __future__ import annotations
-
 import csv
 import json
 import math
