@@ -13,11 +13,10 @@ import torch
 from PIL import Image
 from transformers import BatchFeature
 from transformers.image_processing_utils import BaseImageProcessor
-from typing_extensions import Unpack
 
 from .base.limits import check_count
 from .base.options import Options, tensor_kind
-from .base.settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, ImageOptions, Settings, overridden
+from .base.settings import IMAGE_SEQ_LENGTH, SETTING_NAMES, Settings, overridden
 from .base.tensors import Device, DType, Numbers
 from .hub.pickling import Portable
 from .hub.save import check_not_subclass, save_and_push, write_image_processor
@@ -41,7 +40,7 @@ class DIVEdocImageProcessor(Portable, BaseImageProcessor):
     model_input_names = ["pixel_values"]
     _auto_class = "AutoImageProcessor"
 
-    def __init__(self, image_seq_length: int = IMAGE_SEQ_LENGTH, **settings: Unpack[ImageOptions]) -> None:
+    def __init__(self, image_seq_length: int = IMAGE_SEQ_LENGTH, **settings: Any) -> None:
         check_count("image_seq_length", image_seq_length)
         super().__init__(image_seq_length=int(image_seq_length), **Settings.parse(settings).to_dict())
 

@@ -16,11 +16,10 @@ from PIL import Image
 from transformers import BatchFeature, PreTrainedModel, PreTrainedTokenizerFast, ProcessorMixin, StoppingCriteriaList
 from transformers.image_processing_utils import BaseImageProcessor
 from transformers.utils import ModelOutput
-from typing_extensions import Unpack
 
 from .base.errors import naming
 from .base.limits import MAX_ROW_PAGES
-from .base.options import ACCESS_NAMES, CallOptions, take, ungroup
+from .base.options import ACCESS_NAMES, take, ungroup
 from .base.settings import SETTING_NAMES, Size
 from .base.tensors import Numbers, listed
 from .base.threads import fork_safe
@@ -117,7 +116,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         images: Images = None,
         text: Texts | None = None,
         suffix: Texts | None = None,
-        **kwargs: Unpack[CallOptions],
+        **kwargs: Any,
     ) -> BatchFeature:
         """Encode pages with their questions and, for training, the answers in `suffix`.
 
@@ -177,7 +176,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         return_assistant_tokens_mask: bool = False,
         add_generation_prompt: bool = False,
         continue_final_message: bool = False,
-        **kwargs: Unpack[CallOptions],
+        **kwargs: Any,
     ) -> str | list[str] | Numbers | BatchFeature:
         """Render or encode one conversation or a list of them. Takes the call's options too, `images` among them."""
         options = ungroup(kwargs)
@@ -251,7 +250,7 @@ class DIVEdocProcessor(Portable, ProcessorMixin):
         label_all_tokens: bool = False,
         separator: str = " ",
         stride: int | None = None,
-        **kwargs: Unpack[CallOptions],
+        **kwargs: Any,
     ) -> BatchFeature:
         """Encode one document or a batch for token classification. `max_length` with `stride` gives windows.
 

@@ -1,7 +1,6 @@
 """The options of a call: checked, and sorted into those of the token side and those of the pixel side."""
 
-import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,7 +8,7 @@ from transformers import PreTrainedTokenizerFast
 
 from .errors import shown
 from .limits import check_count
-from .settings import SETTING_NAMES, ImageOptions
+from .settings import SETTING_NAMES
 from .tensors import Device, DType
 
 Choice = TypeVar("Choice")
@@ -41,27 +40,9 @@ GROUPS = ("common_kwargs", "text_kwargs", "images_kwargs", "processor_kwargs")
 NO_LENGTH_LIMIT = 10**9  # A model_max_length above this is transformers' way to say that there is none.
 
 
-class CallOptions(ImageOptions, total=False):
-    """What a call takes besides its pages and text, as callers spell it. docs/api.md describes each."""
-
-    return_tensors: str | None
-    padding: bool | str | None
-    padding_side: str | None
-    pad_to_multiple_of: int | None
-    truncation: bool | str | None
-    max_length: int | None
-    return_attention_mask: bool | None
-    return_mm_token_type_ids: bool | None
-    dtype: DType | None
-    device: Device | None
-    image_root: str | os.PathLike[str] | None
-    allowed_hosts: str | Iterable[str] | None
-    page_limit: int | None
-
-
 @dataclass(frozen=True)
 class Options:
-    """A call's options once they are checked."""
+    """A call's options once they are checked. docs/api.md describes each."""
 
     padding: str | None
     padding_side: str

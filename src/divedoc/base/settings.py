@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -26,30 +26,9 @@ DATA_FORMATS = ("channels_first", "channels_last")
 Size = tuple[int, int]  # (width, height), as in Pillow
 
 
-class ImageOptions(TypedDict, total=False):
-    """The settings as callers spell them. docs/pages.md describes each."""
-
-    size: int | Sequence[int] | Mapping[str, int]
-    layout: str
-    do_resize: bool
-    resample: int
-    do_thumbnail: bool
-    do_align_long_axis: bool
-    do_pad: bool
-    random_padding: bool
-    do_rescale: bool
-    rescale_factor: float
-    do_normalize: bool
-    image_mean: float | Sequence[float]
-    image_std: float | Sequence[float]
-    data_format: str
-    input_data_format: str | None
-    do_exif_transpose: bool
-
-
 @dataclass(frozen=True)
 class Settings:
-    """Everything that decides a page's tensor. The defaults are those that the `frd` checkpoint was trained with."""
+    """All that decides a page's tensor, as docs/pages.md describes it. The defaults are the `frd` checkpoint's."""
 
     size: Size = (2048, 2048)
     layout: str = "letterbox"

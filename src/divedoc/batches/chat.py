@@ -8,7 +8,8 @@ from typing import Any
 from transformers import PreTrainedTokenizerFast
 
 from ..base.errors import BadType, BadValue, each_row
-from ..base.options import CallOptions
+from ..base.options import ACCESS_NAMES, Options
+from ..base.settings import SETTING_NAMES
 from ..pages.documents import Images, PageSource
 from ..sources.access import Access
 from ..tokens.conversation import Conversation, Templates, is_builtin_template, split_templates
@@ -35,7 +36,8 @@ def take_variables(template: str, options: dict[str, Any]) -> dict[str, object]:
         return {}
     jinja_tags = re.findall(r"\{[{%].*?[%}]\}", template, re.DOTALL)
     names = set(re.findall(r"\w+", " ".join(jinja_tags)))
-    return {name: options.pop(name) for name in names & options.keys() - CallOptions.__annotations__.keys()}
+    ours = {*Options.__annotations__, *ACCESS_NAMES, *SETTING_NAMES}
+    return {name: options.pop(name) for name in names & options.keys() - ours}
 
 
 @dataclass(frozen=True)
