@@ -81,13 +81,13 @@ def prefetched(jobs: Iterable[Job], do: Callable[[Job], Result]) -> Generator[tu
         yield from started
 
 
-def spans(length: int, step: int) -> list[tuple[int, int]]:
+def spans(stop: int, step: int, start: int = 0) -> list[tuple[int, int]]:
     """
     >>> spans(5, 2)
     [(0, 2), (2, 4), (4, 5)]
     """
     step = max(1, step)
-    return [(start, min(start + step, length)) for start in range(0, length, step)]
+    return [(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
 def hold_across_forks(lock: threading.Lock | threading.RLock) -> None:

@@ -6,14 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from .instructions import Code
+from .instructions import Code, numba
 from .vectors import levels
 
-try:
-    from numba import config, njit
-except ImportError as error:
-    raise ImportError("the fast pixel path needs Numba: pip install numba") from error
-if config.DISABLE_JIT:
+if numba.config.DISABLE_JIT:
     raise ImportError("the kernels cannot be interpreted, as NUMBA_DISABLE_JIT asks")
 
 OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -25,19 +21,19 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 def step(function: Function) -> Function:
     """For a function that only kernels call. It is compiled and cached as a part of them."""
-    return njit(no_cpython_wrapper=True, **OPTIONS)(function)
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:
     """For one that calls steps in its turn. LLVM would otherwise optimise those again at each level."""
-    return njit(inline="always", **OPTIONS)(function)
+    return numba.njit(inline="always", **OPTIONS)(function)
 
 
 def kernel(signature: object) -> Callable[[Function], Function]:
     def compile_(function: Function) -> Function:
         function.__qualname__ += f"_{PRIMITIVES:x}"
         try:
-            compiled = njit(cache=True, **OPTIONS)(function)
+            compiled = numba.njit(cache=True, **OPTIONS)(function)
             try:
                 compiled.compile(signature)
             except Exception:  # A cache file is empty or cut short, as a full disk or a crash leaves it.
@@ -45,7 +41,7 @@ def kernel(signature: object) -> Callable[[Function], Function]:
                 compiled.compile(signature)
             compiled.disable_compile()
         except Exception:  # There is nowhere to write the cache.
-            return njit(signature, **OPTIONS)(function)
+            return numba.njit(signature, **OPTIONS)(function)
         return compiled
 
     return compile_

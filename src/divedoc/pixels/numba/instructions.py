@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 try:  # Outside a `try`, transformers would refuse to load the repo where Numba is missing.
+    import numba
     from llvmlite import ir
     from llvmlite.ir import Type, Value
-    from numba import config, types
     from numba.core import cgutils, codegen
     from numba.extending import intrinsic
 except ImportError as error:
@@ -19,7 +19,7 @@ except ImportError as error:
 if sys.byteorder != "little":
     raise ImportError("the kernels need a little-endian processor")
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 LANES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 CACHE_LINE = 64
 BLOCK = 16  # edge of a transposed square, and the bytes within which shuffles are cheapest
@@ -136,6 +136,6 @@ def primitive(emit: Emit) -> Callable[..., int]:
         def write(_context: object, builder: ir.IRBuilder, _signature: object, values: list[Value]) -> Value:
             return emit(Code(builder), *cgutils.unpack_tuple(builder, values[0])) or LONG(0)
 
-        return types.int64(types.StarArgUniTuple(types.int64, emit.__code__.co_argcount - 1)), write
+        return numba.int64(numba.types.StarArgUniTuple(numba.int64, emit.__code__.co_argcount - 1)), write
 
     return intrinsic(typing)

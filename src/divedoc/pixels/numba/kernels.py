@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .compiling import inlined, kernel, step
-from .instructions import BLOCK, LANES
+from .instructions import BLOCK, LANES, numba
 from .vectors import (
     PAIR_BYTES,
     average,
@@ -29,11 +29,6 @@ from .vectors import (
     sum_rows,
 )
 from .weights import MIX, PAIRS, START, STOP
-
-try:
-    from numba import from_dtype, int64, void
-except ImportError as error:
-    raise ImportError("the fast pixel path needs Numba: pip install numba") from error
 
 READ, PASS_ACROSS, PASS_DOWN, REDUCE = range(4)
 NO_WRAP = -1  # as a ring's `wrap`, it masks nothing
@@ -68,7 +63,8 @@ CANVAS = _record(
     *("table", "size", "tables_alike"),  # 256 values for each channel, the bytes in a value, and whether they agree
     *("channels_last", "plane"),  # If so, the last stage has a ring for each channel, `plane` bytes apart.
 )
-Sources, Stages, Canvases = (from_dtype(record)[::1] for record in (SOURCE, STAGE, CANVAS))
+Int = numba.int64
+Sources, Stages, Canvases = (numba.from_dtype(record)[::1] for record in (SOURCE, STAGE, CANVAS))
 
 Record = Any  # one of the above, with its fields as attributes
 Targets = tuple[int, int, int]  # an address for each channel, or 0
@@ -283,7 +279,7 @@ def _copy(source: int, target: int, length: int) -> None:
         poke(target + x, peek(source + x))
 
 
-@kernel(void(Sources, int64[::1], Stages, Stages, int64[:, ::1], Canvases, int64[::1], int64, int64, int64))
+@kernel((Sources, Int[::1], Stages, Stages, Int[:, ::1], Canvases, Int[::1], Int, Int, Int))
 def draw_band(
     sources: np.ndarray,
     rows: np.ndarray,

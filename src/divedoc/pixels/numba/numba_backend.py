@@ -8,8 +8,7 @@ import numpy as np
 
 from ...base.settings import Size
 from ...base.threads import share, spans
-from ...pages.bitmap import MIRRORS_STORED_X, MIRRORS_STORED_Y, SWAPS_AXES, Bitmap, Transpose
-from ...pages.memory import Memory
+from ...pages.bitmap import MIRRORS_STORED_X, MIRRORS_STORED_Y, SWAPS_AXES, Bitmap
 from ..plan import ACROSS, FILTER_RADII, Pass, Plan, Reduce, Step
 from .instructions import CACHE_LINE, LANES
 from .kernels import CANVAS, CHUNK, PASS_ACROSS, PASS_DOWN, READ, REDUCE, SOURCE, STAGE, draw_band
@@ -22,7 +21,8 @@ MOST_READ_AHEAD = 4 * 2**20  # bytes, for one channel of one band
 
 def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.ndarray], threads: int) -> None:
     memory = bitmap.memory()
-    source = np.array([_source(memory, bitmap.transpose)], SOURCE)
+    turns = bitmap.transpose in SWAPS_AXES, bitmap.transpose in MIRRORS_STORED_X
+    source = np.array([(memory.width, memory.step, memory.channel_step, memory.channels, *turns)], SOURCE)
     rows = memory.rows[::-1].copy() if bitmap.transpose in MIRRORS_STORED_Y else memory.rows
     targets = np.array([each.ctypes.data for each in canvases], np.int64)
 
@@ -52,20 +52,12 @@ def run(bitmap: Bitmap, plan: Plan, table: np.ndarray, canvases: Sequence[np.nda
     del weights, memory  # They had to live until now, since the kernel holds only their addresses.
 
 
-def _source(memory: Memory, transpose: Transpose | None) -> tuple[int, ...]:
-    turns = transpose in SWAPS_AXES, transpose in MIRRORS_STORED_X
-    return memory.width, memory.step, memory.channel_step, memory.channels, *turns
-
-
 def _bands(plan: Plan, threads: int) -> list[tuple[int, int]]:
     """The page's rows in a whole number of bands for each thread. The margins come last, to even out the work."""
     top, height = plan.corner[1], plan.size[1]
     count = math.ceil(height / BAND_ROWS / threads) * threads
-    on_page = [(top + start, top + stop) for start, stop in spans(height, math.ceil(height / count))]
-    below = [
-        (top + height + start, top + height + stop) for start, stop in spans(plan.canvas[1] - top - height, BAND_ROWS)
-    ]
-    return on_page + spans(top, BAND_ROWS) + below
+    on_page = spans(top + height, math.ceil(height / count), start=top)
+    return on_page + spans(top, BAND_ROWS) + spans(plan.canvas[1], BAND_ROWS, start=top + height)
 
 
 def _stages(size: Size, steps: Sequence[Step]) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
@@ -120,9 +112,8 @@ def _readers(stages: np.ndarray, end: int, band_rows: int, *, splits: bool) -> t
     readers, rows = stages[[0, 0, 0]], band_rows
     for before, stage in reversed(list(pairwise(stages))):
         if stage["kind"] != PASS_ACROSS:
-            rows = (
-                math.ceil((rows + 1) * before["height"] / stage["height"]) + int(max(stage["taps"], stage["down"])) + 2
-            )
+            reach = int(max(stage["taps"], stage["down"]))
+            rows = math.ceil((rows + 1) * before["height"] / stage["height"]) + reach + 2
     size = (rows + 2 * LANES) * int(readers["pitch"][0])
     if len(stages) == 1 or not splits or size > MOST_READ_AHEAD:
         return readers, end
