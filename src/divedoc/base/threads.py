@@ -90,7 +90,7 @@ def spans(stop: int, step: int, start: int = 0) -> list[tuple[int, int]]:
     return [(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
-def hold_across_forks(lock: threading.Lock | threading.RLock) -> None:
+def hold_across_forks(lock: "threading.Lock | threading.RLock") -> None:
     """Make a fork wait for the lock. The child would never see another thread release it."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
