@@ -30,9 +30,7 @@ class Pending(NamedTuple):
 class CompactBatch(BatchFeature):
     """Its pages stay bytes until the batch is first read, so prefetched batches stay small too."""
 
-    def __init__(self, data: Mapping[str, Any] | None = None, tensor_type: str | None = None) -> None:
-        self.pending: Pending | None = None
-        super().__init__(data, tensor_type)
+    pending: Pending | None = None
 
     @property
     def data(self) -> dict[str, Any]:

@@ -107,7 +107,7 @@ class PageGenerator:
         """For each text on each page, in order: a reply from each part of the page, or the error that it met."""
         pages = prefetched(work, lambda job: self.parts(job[0]))
         prompts = (prompt for (_, texts), decoding in pages for prompt in self._prompts(decoding, texts))
-        with closing(pages), _evaluating(self.model), _explaining_memory():
+        with closing(pages), _running(self.model):
             while batch := list(islice(prompts, self.batch_size)):
                 replies = iter(self._generate([prompt for prompt in batch if isinstance(prompt, Prompt)]))
                 for prompt in batch:
@@ -185,20 +185,11 @@ def _input_device(model: PreTrainedModel) -> torch.device:
 
 
 @contextmanager
-def _evaluating(model: PreTrainedModel) -> Iterator[None]:
-    """Turn dropout off for the time being. A model in the midst of training goes on as it was."""
+def _running(model: PreTrainedModel) -> Iterator[None]:
+    """Turn dropout off for the time being, and explain a lack of memory. A model in training goes on as it was."""
     training = [module for module in model.modules() if module.training]
     for module in training:
         module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
-
-
-@contextmanager
-def _explaining_memory() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -206,3 +197,6 @@ def _explaining_memory() -> Iterator[None]:
             "the model's device ran out of memory; lower the batch size (--batch-size 1), "
             "load the model in 16 bits (--dtype bfloat16), or use another device (--device cpu)"
         ) from error
+    finally:
+        for module in training:
+            module.training = True

@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -13,6 +12,9 @@ from PIL import Image
 from .arrays import packed_pixels
 
 HEADER_BYTES = 96  # of Pillow's C structure for an image, which is longer than that
+
+_SIGNATURE = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+_open_capsule = _SIGNATURE(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
 class Memory(NamedTuple):
@@ -34,6 +36,10 @@ def array_memory(array: np.ndarray) -> Memory:
     return Memory(rows, width, array.strides[1] if packed else 1, array.strides[2], channels, array)
 
 
+def _structure(image: Image.Image) -> int:
+    return _open_capsule(image.getim(), b"Pillow Imaging")
+
+
 def image_memory(image: Image.Image) -> Memory:
     """Of a loaded image in mode L or RGB."""
     offset = _row_table_offset()
@@ -45,20 +51,10 @@ def image_memory(image: Image.Image) -> Memory:
     return Memory(rows, image.width, step, channel_step, channels, image.im)
 
 
-def _structure(image: Image.Image) -> int:
-    return _capsule_opener()(image.getim(), b"Pillow Imaging")
-
-
-@cache
-def _capsule_opener() -> Callable[[object, bytes], int]:
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return signature(("PyCapsule_GetPointer", ctypes.pythonapi))
-
-
 @cache
 def _row_table_offset() -> int | None:
-    """Where Pillow's structure points at its table of rows. That is private, and a pinned release meets versions that
-    are yet to come. So it is found in a known image, and nothing is followed unless all the fields around it fit.
+    """Where Pillow's C structure keeps the address of its table of rows. The layout is private and may change, so it
+    is found by searching a known image, and used only if all the fields around it have the expected values.
     """
     with suppress(Exception):
         known = np.zeros((0x13, 0x107), np.uint8)
