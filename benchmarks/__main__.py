@@ -16,20 +16,18 @@ from .features import features
 from .gpu import gpu
 from .harness import Bench
 from .model import model
+from .own_time import own_time
 from .processes import has_proc, memory, start_up
 from .release import release
 from .server import server
 from .sources import sources
 from .tasks import tasks
 
+PARTS = "calls, avx2, sources, start-up, features, tasks, server, own-time, memory, release, model, gpu"
+
 
 def main(
-    parts: Annotated[
-        list[str] | None,
-        typer.Argument(
-            help="calls, avx2, sources, start-up, features, tasks, server, memory, release, model, gpu. Default: all."
-        ),
-    ] = None,
+    parts: Annotated[list[str] | None, typer.Argument(help=f"Any of {PARTS}. Default: all.")] = None,
     data: Annotated[
         Path | None, typer.Option(envvar="DIVEDOC_TEST_DATA", help="Real pages. Default: drawn ones.")
     ] = None,
@@ -38,7 +36,14 @@ def main(
 ) -> None:
     runners: dict[str, Callable[[Bench], str]] = {"calls": partial(headline, chart=chart)}
     runners |= {"avx2": headline_with_avx2} if has_avx2() else {}
-    runners |= {"sources": sources, "start-up": start_up, "features": features, "tasks": tasks, "server": server}
+    runners |= {
+        "sources": sources,
+        "start-up": start_up,
+        "features": features,
+        "tasks": tasks,
+        "server": server,
+        "own-time": own_time,
+    }
     runners |= {"memory": memory, "release": release, "model": model} if has_proc() else {}
     runners |= {"gpu": gpu} if torch.cuda.is_available() else {}
     if unknown := set(parts or ()) - runners.keys():

@@ -66,6 +66,7 @@ def cases(bench: Bench, n: int) -> dict[str, Case]:
         for length in range(prompt.input_ids.shape[1] + 1, sequences.shape[1] + 1):
             criteria(sequences[:, :length], None)
 
+    structure = {"items": [{"name": "Tea", "price": "3.00"}] * 50 * n}
     pdf = io.BytesIO()
     page.save(pdf, "PDF", save_all=True, append_images=pages[1:], resolution=200)
 
@@ -101,6 +102,8 @@ def cases(bench: Bench, n: int) -> dict[str, Case]:
             partial(peer.batch_decode, sequences, skip_special_tokens=True),
         ),
         "`expand_image_tokens`, 1 row": (partial(ours.expand_image_tokens, [[ours.image_token_id, *range(30)]] * n),),
+        "`json2token`, 100 fields": (partial(ours.json2token, structure),),
+        "`token2json`, 100 fields": (partial(ours.token2json, ours.json2token(structure)),),
         "`split_fields`, 100 fields": (
             partial(ours.split_fields, "Total: 9 Date: May " * 50 * n, ["Total:", "Date:"]),
         ),

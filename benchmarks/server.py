@@ -12,38 +12,21 @@ from contextlib import closing
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import psutil
-import torch
 from PIL import Image
 
 from divedoc import Answer, DIVEdocProcessor, StubForConditionalGeneration, embedded_processor
 from divedoc.tools.server.app import create_app
 
-from .harness import Bench, draw_page, race, race_over, table
+from .harness import Bench, draw_page, race, table
+from .instant_model import InstantModel
 from .loopback import CHAT, JSON, Received, Request, ask, chat, connect, receive, serving
 
 QUESTION = "What is the total amount due?"
 NEW_TOKENS = 8
 CLIENTS = 16
-
-
-class InstantModel(StubForConditionalGeneration):
-    """It does no work, so all the time that a request takes is ours. Its logits have the vocabulary's size."""
-
-    def get_image_features(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        return torch.zeros(len(pixel_values), 1, 1)
-
-    def generate(self, *arguments: Any, **options: Any) -> Any:
-        input_ids, max_new_tokens, streamer = options["input_ids"], options["max_new_tokens"], options.get("streamer")
-        new = input_ids[:, -2:-1].expand(-1, max_new_tokens)  # the question's last token, again and again
-        if streamer:
-            for ids in (input_ids, *new.T):
-                streamer.put(ids)
-        logits = torch.zeros(len(input_ids), self.config.text_config.vocab_size)
-        return SimpleNamespace(sequences=torch.cat([input_ids, new], 1), logits=[logits] * max_new_tokens)
 
 
 def encoded(pages: Sequence[Image.Image], format: str) -> bytes:
@@ -86,25 +69,6 @@ def route_costs(bench: Bench) -> str:
         ]
         rows += [[name, *race(*(partial(succeed, link, each[name]) for each in (small, large)))] for name in small]
     return table(["Request, outside the model", "ms", "At 10x"], rows)
-
-
-def page_costs(bench: Bench) -> str:
-    """The times include those of the client, which runs in the same process. A very long page is cut into parts."""
-    processor = DIVEdocProcessor.from_pretrained(bench.release)
-    files = bench.files + bench.pdfs
-    uploads = {file: ask(file.read_bytes(), QUESTION, max_new_tokens=NEW_TOKENS) for file in files}
-    chats = {file: chat(QUESTION, file.read_bytes(), max_tokens=NEW_TOKENS) for file in files}
-    with serving(create_app(processor, InstantModel.from_processor(processor))) as port, closing(connect(port)) as link:
-        times = race_over(
-            files,
-            lambda file: processor(file, QUESTION, return_tensors="pt"),
-            lambda file: succeed(link, uploads[file]),
-            lambda file: succeed(link, chats[file]),
-        )
-    rows: list[list[Any]] = [[file.name, *own] for file, own in zip(files, times, strict=True)]
-    rows.append(["All pages", *(sum(row[column] for row in rows) for column in (1, 2, 3))])
-    rows = [[*row, f"{row[2] / row[1]:.2f}x", f"{row[3] / row[1]:.2f}x"] for row in rows]
-    return table(["Page", "Plain call, ms", "`/ask`", "Chat", "`/ask` over the call (target: 1.5x)", "Chat"], rows)
 
 
 class Case(NamedTuple):
@@ -212,4 +176,4 @@ def megabytes(pid: int) -> tuple[float, float]:
 
 
 def server(bench: Bench) -> str:
-    return "\n\n".join(part(bench) for part in (route_costs, page_costs, many_clients))
+    return "\n\n".join(part(bench) for part in (route_costs, many_clients))

@@ -33,6 +33,11 @@ def evaluate(rows: Path, model: Path) -> None:
     command("evaluate", rows, "-o", out, "--model", model, "--max-new-tokens", NEW_TOKENS)
 
 
+def extract(folder: Path, model: Path) -> None:
+    out, fields = folder / f"{time.time_ns()}.xlsx", ["--field", "total=Total?", "--field", "date=Date?"]
+    command("extract", folder / "*.png", *fields, "-o", out, "--model", model, "--max-new-tokens", NEW_TOKENS)
+
+
 def write_table(folder: Path, pages: int) -> Path:
     folder.mkdir()
     page = draw_page(1700, 2200, colour=False).convert("L")
@@ -63,6 +68,7 @@ def cases(toy: Path, rows: Path, n: int) -> dict[str, Callable[[], Any]]:
             command, "ask", pdf, "-q", "Who?", "--model", toy, "--max-new-tokens", NEW_TOKENS
         ),
         "`divedoc evaluate`, 8 questions": partial(evaluate, rows, toy),
+        "`divedoc extract`, 2 files and 2 fields": partial(extract, rows.parent, toy),
         "`encode_regions`, 10 masks": partial(processor.encode_regions, regions, page.size, codec),
         "`decode_masks`, 10 masks": partial(processor.decode_masks, text, page.size, codec),
         "`draw_regions`, 10 masks": partial(processor.draw_regions, page, found, masks),
