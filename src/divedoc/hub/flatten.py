@@ -44,10 +44,10 @@ def _imported_files(source: str) -> list[str]:
     return [f"{match['module']}.py" for match in RELATIVE_IMPORT.finditer(source)]
 
 
-def hub_modules(entry: str) -> dict[str, bytes]:
+def hub_modules(entry: str, package: Path | None = None) -> dict[str, bytes]:
     """The files that an entry module needs. A flat copy gives its own, so that every save has the same bytes."""
     here = Path(__file__).parent
-    read = (lambda name: (here / name).read_text("utf-8")) if IS_FLAT else _flatten(here.parent).__getitem__
+    read = (lambda name: (here / name).read_text("utf-8")) if IS_FLAT else _flatten(package or here.parent).__getitem__
     return {name: source.encode() for name, source in reachable(flat_name(entry), read).items()}
 
 
