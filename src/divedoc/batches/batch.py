@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
+import numpy as np
 import torch
 from PIL.TiffImagePlugin import TiffImageFile
 from transformers import BatchFeature
 
 from ..base.errors import each_row
-from ..base.tensors import Numbers
+from ..base.tensors import Numbers, as_array
 from ..pages.documents import Page, PageSource, open_rows
 from ..tokens.segments import IGNORED, PREFIX, FillValues, PromptFormat, Row, to_batch
 from .call import Call
@@ -56,11 +57,11 @@ class Batch(BatchFeature):
         if name == "labels" and self.drops_pages:
             raise ValueError(DROPS_PAGES)
         super().__setitem__(name, value)
-        ids, types, labels = tensors = [self.get(key) for key in ("input_ids", "token_type_ids", "labels")]
-        if name != "input_ids" and all(torch.is_tensor(each) and each.shape == ids.shape for each in tensors):
-            has_answer = (types != PREFIX).any(-1, keepdim=True)
-            if (copied := (labels == ids) & (types == PREFIX) & has_answer).any():
-                self.data["labels"] = labels.masked_fill(copied, IGNORED)
+        tensors = [self.get(key) for key in ("input_ids", "token_type_ids", "labels")]
+        if name != "input_ids" and all(torch.is_tensor(each) and each.shape == tensors[0].shape for each in tensors):
+            ids, types, labels = map(as_array, tensors)  # Torch's threads would hang after a fork.
+            if (copied := (labels == ids) & (types == PREFIX) & (types != PREFIX).any(-1, keepdims=True)).any():
+                self.data["labels"] = torch.from_numpy(np.where(copied, IGNORED, labels)).to(tensors[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Outside a DataLoader it pickles as a plain BatchFeature, which loads without this code."""
