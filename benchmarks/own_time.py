@@ -16,7 +16,7 @@ from divedoc.tools.server.app import create_app
 
 from .harness import Bench, race_over, table
 from .instant_model import InstantModel
-from .loopback import ask, chat, connect, serving
+from .loopback import Request, ask, chat, connect, serving
 from .server import NEW_TOKENS, QUESTION, succeed
 
 COPIES = 6  # of each file in its folder
@@ -42,14 +42,13 @@ def own_time(bench: Bench) -> str:
     with (
         patch.object(checkpoint, "load", return_value=model),
         serving(create_app(processor, model)) as port,
-        closing(connect(port)) as link,
     ):
         times = race_over(
             files,
             lambda file: processor(file, QUESTION, return_tensors="pt"),
             extract,
-            lambda file: succeed(link, uploads[file]),
-            lambda file: succeed(link, chats[file]),
+            lambda file: request(port, uploads[file]),
+            lambda file: request(port, chats[file]),
             rounds=5,
         )
     rows = []
@@ -59,6 +58,12 @@ def own_time(bench: Bench) -> str:
         over = sum(ratio > 1.5 for ratio in ratios.values())
         rows.append([name, f"{geometric_mean(ratios.values()):.2f}x", over, f"{ratios[worst]:.2f}x ({worst})"])
     return table([f"Beside a plain call, on {len(files)} files", "Mean", "Files over 1.5x", "Worst"], rows)
+
+
+def request(port: int, content: Request) -> None:
+    """On a new connection, since the server closes one that lies idle during the other contestants' turns."""
+    with closing(connect(port)) as link:
+        succeed(link, content)
 
 
 def _copies(file: Path, folder: Path) -> Path:
