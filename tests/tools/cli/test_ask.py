@@ -6,11 +6,12 @@ import shutil
 import sys
 
 import pytest
+import torch
 from helpers import command, lively_stub
 from scripted import PAGES, SHORT, write_rows
 from tqdm import tqdm
 
-from divedoc import get_processor
+from divedoc import DIVEdocForConditionalGeneration, get_processor
 from divedoc.hub.pins import MODEL
 
 
@@ -108,3 +109,20 @@ def test_several_questions_get_their_own_answers(toy, folder, script, capsys):
     assert "question 2 has 100," in command("ask", "0.png", "-q", "a", "-q", "x" * 100_000, "--model", toy)
     assert "divedoc extract" in command("ask", ".", "-q", "a", "--model", toy)
     assert "cut.png is truncated" in command("ask", "cut.png", "-q", "a", "--model", toy)
+
+
+def test_running_out_of_memory_names_a_way_out_that_works(toy, folder, monkeypatch):
+    def generate(model, input_ids, **options):
+        if len(input_ids) > 1:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return real_generate(model, input_ids=input_ids, **options)
+
+    def to(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    real_generate = DIVEdocForConditionalGeneration.generate
+    monkeypatch.setattr(DIVEdocForConditionalGeneration, "generate", generate)
+    arguments = "ask", "all.tif", "-q", "a", "--model", toy, *SHORT, "--dtype", "float32"
+    assert "--batch-size 1" in command(*arguments) and command(*arguments, "--batch-size", 1) == 0
+    monkeypatch.setattr(DIVEdocForConditionalGeneration, "to", to)
+    assert "--dtype bfloat16" in command(*arguments)

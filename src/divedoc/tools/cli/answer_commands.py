@@ -44,6 +44,7 @@ def ask(
     preview: Annotated[Path | None, Option(help="Draw the pages that answer, with the answers' regions.")] = None,
     codec: Codec = None,
     max_new_tokens: MaxNewTokens = None,
+    batch_size: BatchSize = 4,
     password: Password = None,
     allowed_hosts: AllowedHosts = None,
     device: DeviceName = None,
@@ -57,7 +58,15 @@ def ask(
     check_outputs(files, None, preview)
     checkpoint = Checkpoint(model)
     page_files = PageFiles(files, pages, password, allowed_hosts or ())
-    found = ask_files(page_files, questions, checkpoint, max_new_tokens=max_new_tokens, device=device, dtype=dtype)
+    found = ask_files(
+        page_files,
+        questions,
+        checkpoint,
+        max_new_tokens=max_new_tokens,
+        batch_size=batch_size,
+        device=device,
+        dtype=dtype,
+    )
     found = [replace(each, top=top, min_confidence=min_confidence) for each in found]
     # JSON's escapes keep the output ASCII, which every shell and pipe passes on unharmed.
     print(json.dumps([each.to_dict() for each in found], indent=2) if as_json else "\n".join(map(str, found)))

@@ -68,6 +68,7 @@ def ask_files(
     checkpoint: Checkpoint,
     *,
     max_new_tokens: int | None,
+    batch_size: int,
     device: str | None,
     dtype: str | None,
 ) -> list[Found]:
@@ -79,7 +80,8 @@ def ask_files(
         for n in range(len(document))
     ]
     show_placement(*checkpoint.placement(device, dtype))
-    generator = PageGenerator(checkpoint.processor, checkpoint.load(device, dtype), max_new_tokens=max_new_tokens)
+    model = checkpoint.load(device, dtype)
+    generator = PageGenerator(checkpoint.processor, model, max_new_tokens=max_new_tokens, batch_size=batch_size)
     replies = _replies(generator, [page for _, page in pages], questions)
     return [
         Found(question, best_answer(replies[index :: len(questions)]), pages)

@@ -61,7 +61,14 @@ class Checkpoint:
         model = loader.from_pretrained(self.base.source, **options, **({} if is_ours else {"trust_remote_code": False}))
         if self.adapter:
             model = self.adapter.apply(model, self.config["text_config"]["vocab_size"])
-        return model.to(target)
+        try:
+            return model.to(target)
+        except torch.OutOfMemoryError:
+            smaller = "load it in 16 bits (--dtype bfloat16), " if number_type == torch.float32 else ""
+            raise MemoryError(
+                f"the model does not fit in the free memory of {target}; "
+                f"{smaller}stop other programs that use the device, or use another (--device cpu)"
+            ) from None
 
     def _processor(self) -> DIVEdocProcessor:
         for repo in self.repo, self.base:
