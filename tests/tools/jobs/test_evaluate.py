@@ -163,6 +163,27 @@ def test_a_blank_answer_is_scored_on_request(evaluate, script, folder, capsys):
     assert evaluate([{"question": "a", "gold": "1"}], "--score-blanks")[1]["anls"] is None
 
 
+@pytest.mark.parametrize("blank", ["", " ", [""], "['']"])
+def test_empty_text_is_a_blank_answer_too(blank, evaluate, script):
+    script({"a": "1"})
+    rows = [{"question": "a", "answer": "1"}, {"question": "a", "answer": blank}]
+    assert [evaluate(rows, *options)[1]["anls"] for options in ((), ["--score-blanks"])] == [1, 0.5]
+
+
+@pytest.mark.parametrize("asked", [{"prompt": "a"}, {"messages": [user("a")]}, {"instruction": "a"}])
+def test_an_answer_column_counts_beside_any_kind_of_question(asked, evaluate, script):
+    script({"a": "1"})
+    rows = [asked | {"answer": "1"}, asked | {"answers": ["one", "1"]}, asked | {"answer": None}]
+    assert column(evaluate(rows)[0], "answers") == [["1"], ["one", "1"], []]
+    assert column(evaluate(rows, "--score-blanks")[0], "anls") == [1, 1, 0]
+
+
+def test_a_column_that_is_not_read_is_no_blank_answer_and_is_kept(evaluate, script):
+    script({"a": "1"})
+    (answer,), summary, _ = evaluate([{"question": "a", "ground_truth": "1", "output": "2"}], "--score-blanks")
+    assert summary["anls"] is None and (answer["ground_truth"], answer["output"]) == ("1", "2")
+
+
 def test_a_table_without_answers_has_no_score_even_with_a_bad_row(evaluate, capsys):
     _, summary, _ = evaluate([{"question": "a"}, {"question": None}, {"question": " "}], *SHORT)
     assert summary["bad_rows"] == 2 and summary["anls"] is None and "no score" in capsys.readouterr().out

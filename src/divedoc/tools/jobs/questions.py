@@ -24,9 +24,13 @@ from .worker import ROW_FAULTS
 
 LONGEST_SHORT_CELL = 200  # in characters
 PRINTED_FLOAT = re.compile(r"-?\d+\.(0|\d*[1-9])")
-ANSWER_ROLES = {"answers", "completion", "output", "suffix", "texts", "ground_truth"}
+# The column that each shape keeps its answers in, where that is not `answers`.
+ANSWER_ROLES = {
+    "texts": "texts", "prompt": "completion", "instruction": "output", "prefix": "suffix",
+    "ground_truth": "ground_truth",
+}  # fmt: skip
 # A result has what these columns hold under names of its own.
-READ_ROLES = {*SHAPES, *ANSWER_ROLES, "id", "pages", "history", "regions", "page_index"}
+READ_ROLES = {"answers", "id", "pages", "history", "regions", "page_index"}
 
 
 @dataclass(frozen=True)
@@ -101,18 +105,28 @@ class TableQuestions:
         ]
         dude_type = row.cells.get("answer_type") if isinstance(row.cells, Mapping) else None
         dude_type = dude_type.strip() if isinstance(dude_type, str) else ""
-        right_answers = parsed.right_answers
-        has_answer_cell = not ANSWER_ROLES.isdisjoint(map(role_of_column, self.reading.cells(row).own_names))
+        cells = self.reading.cells(row)
+        right_answers = parsed.right_answers or self._answers_beside(cells)
+        has_answer_cell = not _answer_roles(cells).isdisjoint(map(role_of_column, cells.own_names))
         if not right_answers and (dude_type == "not-answerable" or (self.score_blanks and has_answer_cell)):
             right_answers = [""]
         return [*earlier, Question(Conversation(messages), right_answers, needs_all=dude_type.startswith("list/"))]
+
+    def _answers_beside(self, cells: Cells) -> Sequence[str]:
+        """The collator reads `answer` only beside `question`. Tables also have it beside `prompt` or `messages`."""
+        if cells["answers"] is None:
+            return []
+        row = Cells({"question": "?", str(cells.name("answers")): cells["answers"]}, {})
+        return WithoutPages(text_only=True).read(row, self.call).right_answers
 
     def _as_meant(self, row: TableRow) -> TableRow:
         """Undo what exports did: a list of answers as text, 14 as 14.0, and another row's index for its page."""
         cells = self.reading.cells(row)
         if isinstance(question := cells["question"], str) and not question.strip():
             raise BadValue("has an empty question; fill it in, or remove the row")
-        if cells.name("answers") == "answer" and (spellings := _spellings_in(cells["answers"], cells)):
+        if _is_blank_text(cells.structured("answers")):
+            row = _with_cell(row, cells, "answers", None)
+        elif cells.name("answers") == "answer" and (spellings := _spellings_in(cells["answers"], cells)):
             row = _with_cell(row, cells, "answers", spellings)
         if isinstance(answer := cells["answers"], float):
             raise BadValue(f"has the number {answer} as its answer, whose spelling is lost; store the column as text")
@@ -130,7 +144,7 @@ class TableQuestions:
         for row in self.rows:
             with suppress(InputError):
                 answer = Cells(row.cells, self.reading.column_map)["answers"]
-                if answer is not None and not PRINTED_FLOAT.fullmatch(str(answer)):
+                if answer not in (None, "") and not PRINTED_FLOAT.fullmatch(str(answer)):
                     return False
         return True
 
@@ -146,7 +160,7 @@ class TableQuestions:
     def _independent_parts(self, row: TableRow) -> list[TableRow]:
         """The Cauldron's and Donut's rows hold questions that know nothing of each other. Each becomes a row."""
         cells = self.reading.cells(row)
-        shape = next((role for role in SHAPES if cells[role] is not None), "")
+        shape = _shape(cells)
         parts: list[object] = []
         if shape == "texts":
             parts = [[text] for text in listed(cells.structured(shape)) or ()]
@@ -164,9 +178,10 @@ class TableQuestions:
         read = set()
         with suppress(InputError):
             cells = Cells(row.cells, self.reading.column_map)
+            roles = {*READ_ROLES, _shape(cells), *_answer_roles(cells)}
             for usual, own in cells.own_names.items():
                 role = role_of_column(usual)
-                if role in READ_ROLES and cells.name(role) in (usual, None):  # `image_path` beside `image` is unread.
+                if role in roles and cells.name(role) in (usual, None):  # `image_path` beside `image` is unread.
                     read.add(own)
         others = {name: value for name, value in row.cells.items() if name not in read}
         return {name: json_value(value) for name, value in others.items() if _is_short(value)}
@@ -181,6 +196,20 @@ def json_value(value: object) -> object:
     if isinstance(value, (float, Decimal)):
         return float(value) if math.isfinite(value) else None
     return value if value is None or isinstance(value, (str, int)) else str(value)
+
+
+def _shape(cells: Cells) -> str:
+    return next((role for role in SHAPES if cells[role] is not None), "")
+
+
+def _answer_roles(cells: Cells) -> set[str]:
+    """Those that hold this row's right answers. Beside `question`, a column such as `output` is only a note."""
+    return {"answers", ANSWER_ROLES.get(_shape(cells), "answers")}
+
+
+def _is_blank_text(answers: object) -> bool:
+    """JSON and Parquet can hold "" or [""] where a CSV file has an empty cell."""
+    return all(isinstance(answer, str) and not answer.strip() for answer in listed(answers) or [answers])
 
 
 def _is_short(value: object) -> bool:
