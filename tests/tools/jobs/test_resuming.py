@@ -105,6 +105,13 @@ def test_files_of_something_else_are_not_overwritten(name, toy, reused, folder):
     assert (folder / name).read_text() == "mine\n"
 
 
+def test_answers_that_serve_as_the_table_are_not_overwritten(toy, reused):
+    reused()
+    before = outputs("out")
+    assert "would be overwritten" in command("evaluate", "out/answers.jsonl", "--model", toy, "-o", "out")
+    assert outputs("out") == before
+
+
 def test_a_stopped_run_leaves_no_old_score_and_resumes_exactly(toy, reused, folder, monkeypatch):
     reused(out="whole")
     reused("--max-new-tokens", 3)

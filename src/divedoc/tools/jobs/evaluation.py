@@ -70,6 +70,8 @@ class Evaluation:
         return {"settings": self.worker.settings | options, "group_by": self.group_by}
 
     def _check_folder(self) -> None:
+        if self.table.path and self.table.path.resolve() in [self.out.resolve() / name for name in OUTPUTS]:
+            raise ValueError(f"{self.table.path} is the table, and would be overwritten; choose another folder")
         if (self.out / JOURNAL).exists() or is_old_folder(self.out):
             return
         for name in OUTPUTS:

@@ -27,6 +27,7 @@ class Table:
     rows: Sequence[TableRow]
     folder: Path  # what its paths are relative to
     digest: str
+    path: Path | None = None  # None for a Hub dataset
 
 
 def read_table(source: str, split: str | None = None, column_map: ColumnMap | None = None) -> Table:
@@ -45,7 +46,7 @@ def read_table(source: str, split: str | None = None, column_map: ColumnMap | No
         rows = READERS[path.suffix.lower()](path, own_columns)
         if not rows:
             raise BadValue("has no rows; write one for each question")
-    return Table(rows, path.absolute().parent, file_digest(path))
+    return Table(rows, path.absolute().parent, file_digest(path), path)
 
 
 @contextmanager
