@@ -187,5 +187,7 @@ def test_a_folder_of_version_2_keeps_its_files_and_its_answers_count_on_request(
 
     assert reused() == 1
     assert {path.name: path.read_bytes() for path in (folder / "out/from-2.0.0").iterdir()} == old_files
+    arguments = "evaluate", "rows.jsonl", "--model", toy, "-o", "out", "--reuse-old-answers"
+    assert "pass --max-new-tokens 4," in command(*arguments)
     write_rows(folder / "rows.jsonl", ROWS[::-1])
-    assert "from another table" in command("evaluate", "rows.jsonl", "--model", toy, "-o", "out", "--reuse-old-answers")
+    assert "from another table" in command(*arguments)

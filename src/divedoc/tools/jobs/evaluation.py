@@ -95,7 +95,7 @@ class Evaluation:
             "table": self.table.digest,
             "reading of the table": [self.reading.column_map, self.reading.reader.system],
         }
-        return read_old_answers(self.out / OLD_FOLDER / ANSWERS, run)
+        return read_old_answers(self.out / OLD_FOLDER / ANSWERS, run, self.worker.max_new_tokens)
 
     def _plan(self, run: Run, old_answers: Mapping[QuestionId, Mapping[str, Any]]) -> Iterator[Entry]:
         for question, sources in TableQuestions(self.table.rows, self.reading, score_blanks=self.score_blanks):

@@ -28,7 +28,9 @@ def move_old_files(folder: Path, names: Iterable[str]) -> None:
             (folder / name).rename(folder / OLD_FOLDER / name)
 
 
-def read_old_answers(path: Path, run: Mapping[str, object]) -> dict[QuestionId, dict[str, Any]]:
+def read_old_answers(
+    path: Path, run: Mapping[str, object], max_new_tokens: int | None
+) -> dict[QuestionId, dict[str, Any]]:
     """By question id. `run` has this run's values for the entries of `run.json` that must be the same."""
     if not is_old_folder(path.parent):
         raise ValueError(f"{path.parent.parent} holds no answers of version 2.0.0; leave --reuse-old-answers out")
@@ -36,6 +38,11 @@ def read_old_answers(path: Path, run: Mapping[str, object]) -> dict[QuestionId, 
     if others := [name for name, value in run.items() if recorded.get(name) != value]:
         raise ValueError(
             f"{path} holds answers from another {' and another '.join(others)}; leave --reuse-old-answers out"
+        )
+    if (limit := recorded.get("max_new_tokens")) != max_new_tokens:
+        raise ValueError(
+            f"{path} holds answers of at most {limit} tokens; "
+            f"pass --max-new-tokens {limit}, or leave --reuse-old-answers out"
         )
     answers = {}
     for line in path.read_bytes().splitlines() if path.exists() else ():
