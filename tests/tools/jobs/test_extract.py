@@ -105,6 +105,14 @@ def test_no_page_of_a_document_loses_its_fields(p, extract, script):
     assert field(row, "no") == (["1", "2"], 0.7, [0, 1])
 
 
+def test_the_columns_of_a_list_of_records_line_up(p, extract, script):
+    tea = {"nm": "Tea", "price": "3"}
+    script({"extract": [p.json2token(page) for page in ([tea, {"nm": "Bun"}, {"nm": "Pie", "price": "5"}], tea, tea)]})
+    (row,) = extract("all.tif")
+    assert field(row, "nm") == (["Tea", "Bun", "Pie", "Tea", "Tea"], 0.9, [0, 0, 0, 1, 2])
+    assert field(row, "price") == (["3", "", "5", "3", "3"], 0.9, [0, 0, 0, 1, 2])
+
+
 def test_a_broken_structure_gives_its_whole_fields_and_says_so(extract, script):
     whole = "<s_file>1</s_file>"
     script({"extract": [f"{whole}<s_b>2</s_c>", f"<s_a>1</s_a><s_b>{'x' * 60}</s_b>", f"{whole}<sep/>stray"]})

@@ -63,20 +63,29 @@ def key_confidences(reply: Reply, vocabulary: Vocabulary) -> dict[str, float]:
 
 def merge_fields(answers: Sequence[PageAnswer]) -> tuple[dict[str, Field], list[str]]:
     """The fields of all a document's pages by their top-level keys, and what was wrong with each reply."""
-    found: dict[str, list[Field]] = {}
-    faults = []
+    found: list[tuple[PageAnswer, Mapping[str, Any]]] = []
+    faults, is_list = [], False
     for answer in answers:
         records, fault = parse_structure(answer.text)
         if answer.is_complete is False:
             faults.append(f"the reply for page {answer.page_index} {CUT}")
         elif fault:
             faults.append(f"the reply for page {answer.page_index} {fault}")
-        for key in dict.fromkeys(key for record in records for key in record):
-            values = [record[key] for record in records if key in record]
-            value = values[0] if len(values) == 1 else _chained(values)
-            confidence = answer.key_confidences.get(key, answer.confidence)
-            found.setdefault(key, []).append(Field(value, confidence, answer.page_index))
-    return {key: _merged(fields) for key, fields in found.items()}, faults
+        found += [(answer, record) for record in records if record]
+        is_list |= len(records) > 1
+    merged = {}
+    for key in dict.fromkeys(key for _, record in found for key in record):
+        fields = [
+            Field(record[key], answer.key_confidences.get(key, answer.confidence), answer.page_index)
+            for answer, record in found
+            if key in record
+        ]
+        if is_list:  # A record that lacks the key keeps its place, or the columns' members would not line up.
+            values, pages = [record.get(key, "") for _, record in found], [answer.page_index for answer, _ in found]
+            merged[key] = Field(values, min(field.confidence for field in fields), pages)
+        else:
+            merged[key] = _merged(fields)
+    return merged, faults
 
 
 def _merged(fields: Sequence[Field]) -> Field:
