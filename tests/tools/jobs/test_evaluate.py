@@ -231,6 +231,13 @@ def test_the_page_that_answers_is_named_among_several_files(evaluate, script, fo
     assert (answer["file"], answer["page_index"], submitted(folder)[0]["answer_page"]) == ("1.png", 1, 1)
 
 
+def test_the_submission_counts_the_pages_that_a_row_left_out(evaluate, script, folder):
+    script({"a": "x", "b": [(("x", 0.5),), (("y", 0.9),)]})
+    pages = {"image": ["0.png", "all.tif"]}
+    evaluate([pages | {"question": "a", "page_index": 3}, pages | {"question": "b", "page_number": "[2, 3]"}])
+    assert column(submitted(folder), "answer_page") == [3, 2]
+
+
 def test_pages_inside_a_parquet_file(p, evaluate, folder):
     image = {"bytes": (folder / "all.tif").read_bytes(), "path": "report.tif"}
     pd.DataFrame({"image": [image] * 2, "page_number": [3, 2], "question": "a"}).to_parquet("rows.parquet")

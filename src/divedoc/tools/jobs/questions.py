@@ -13,7 +13,8 @@ from typing import Any
 from ...base.errors import BadValue, InputError, shown
 from ...base.tensors import listed
 from ...batches.call import Call
-from ...datasets.columns import Cells, parse_exported, role_of_column
+from ...datasets.columns import Cells, is_empty, parse_exported, role_of_column
+from ...datasets.page_choice import FIRST_PAGE
 from ...datasets.question_rows import ParsedRow, QuestionReader
 from ...datasets.shapes import SHAPES
 from ...pages.documents import PageSource
@@ -42,6 +43,7 @@ class Question:
     id: QuestionId = 0
     line: int = 0
     columns: Mapping[str, object] = field(default_factory=dict)  # the row's other short cells
+    picked_pages: Sequence[int] = ()  # their places among all the row's pages, if it asks only about some
 
     @property
     def text(self) -> str | None:
@@ -87,7 +89,9 @@ class TableQuestions:
         try:
             parsed = self.reading.read(row, self.call)
             parsed.example.text.rows(replace(self.call.prompt_format, page_length=1), 1)  # Bad text fails here.
-            return [(question, parsed.example.sources) for question in self._turns(row, parsed)]
+            picked = _picked_pages(self.reading.cells(row))
+            questions = [replace(question, picked_pages=picked) for question in self._turns(row, parsed)]
+            return [(question, parsed.example.sources) for question in questions]
         except ROW_FAULTS as error:
             questions = [Question()]
             with suppress(*ROW_FAULTS):
@@ -205,6 +209,14 @@ def _shape(cells: Cells) -> str:
 def _answer_roles(cells: Cells) -> set[str]:
     """Those that hold this row's right answers. Beside `question`, a column such as `output` is only a note."""
     return {"answers", ANSWER_ROLES.get(_shape(cells), "answers")}
+
+
+def _picked_pages(cells: Cells) -> list[int]:
+    """Counted from 0. The row has been read, so the numbers are known to be whole."""
+    for role, first in FIRST_PAGE.items():
+        if not is_empty(value := cells.structured(role)):
+            return [int(float(number)) - first for number in listed(value) or [value]]
+    return []
 
 
 def _is_blank_text(answers: object) -> bool:

@@ -11,7 +11,7 @@ from ...sources.source_file import source_name
 from .page_answers import PageAnswer, most_confident
 from .questions import Question
 from .rows import QuestionId
-from .run import SHOWN_ERRORS
+from .run import SHOWN_ERRORS, page_indices
 from .scoring import Fields
 from .structured import merge_fields
 from .summary import Score, by_confidence, by_field, score_structure, score_text, totals, true_fields
@@ -41,6 +41,14 @@ class Entry:
     def submitted(self) -> str:
         """The challenge divides by the raw length, so a wrong answer with a long run of white space would score."""
         return re.sub(r"\s{2,}", " ", self.answer.text) if self.answer else ""
+
+    @property
+    def answer_page(self) -> int | None:
+        """Among all the row's pages, even those in files that its `page_index` left out."""
+        if self.answer is None:
+            return None
+        places = dict(zip(page_indices(self.pages), self.question.picked_pages, strict=False))
+        return places.get(self.answer.page_index, self.answer.page_index)
 
     def settle(self, answers: Sequence[PageAnswer]) -> dict[str, object]:
         """Choose and score the answer, from those of the pages. Gives what answers.jsonl says of the score."""
@@ -105,7 +113,7 @@ def make_submission(entries: Sequence[Entry]) -> list[dict[str, object]]:
     for entry in entries:
         line: dict[str, object] = {"questionId": entry.question.id, "answer": entry.submitted}
         if names_pages:
-            line["answer_page"] = entry.answer.page_index if entry.answer else None
+            line["answer_page"] = entry.answer_page
         submission.setdefault(entry.question.id, line)
     return list(submission.values())
 
