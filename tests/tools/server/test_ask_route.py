@@ -92,3 +92,8 @@ def test_every_real_format_is_answered(p, data, expected):
             reply = http.send(port, http.ask(path.read_bytes(), "Who?", pages=0, password=password)).json()
             answer = expected(p.load_pages(path, 0, password), "Who?", max_new_tokens=1)
             assert reply["confidence"] == pytest.approx(answer.confidence, rel=1e-4), path.name
+
+
+def test_a_protected_file_names_the_field_that_opens_it(data, port):
+    received = http.send(port, http.ask((data / "formats/pdf_password.pdf").read_bytes(), "Who?"))
+    assert "in the field `password`" in error_of(received, 400)["message"]

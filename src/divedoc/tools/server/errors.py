@@ -15,6 +15,8 @@ from ...base.errors import InputError, one_line
 
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 LONGEST_MESSAGE = 1000  # A message may quote what the client sent.
+PASSWORD_IN_PYTHON = "open it with load_pages(source, password=...)"
+PASSWORD_OVER_HTTP = "send it to /ask with its password in the field `password`"
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ class Refusal(Exception):
         if isinstance(error, Refusal):
             return error
         if isinstance(error, InputError):
-            return cls(400, one_line(error))
+            return cls(400, one_line(error).replace(PASSWORD_IN_PYTHON, PASSWORD_OVER_HTTP))
         if isinstance(error, ValidationError):
             return cls._of_parameter(error)
         if isinstance(error, FormParserError):
