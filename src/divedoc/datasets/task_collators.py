@@ -91,9 +91,7 @@ class TaggingCollator:
             raise BadValue("has no words to split, or is a window already; pass the rows of whole documents")
         text = self._text(cells, call)
         pages = sum(len(open_document(source, call.settings, call.access)) for source in self._sources(cells, call))
-        spans = replace(self.tagger, stride=stride).windows(
-            call.prompt_format, text.head(call.prompt_format, pages), text.words, text.max_length
-        )
+        spans = [span for span, _ in replace(text, tags=None).windows(call.prompt_format, pages, stride)]
         borders = [0, *((start + stop) // 2 for (_, stop), (start, _) in pairwise(spans)), len(text.words)]
         per_word = {"words": [text.words[index] for index in range(len(text.words))]}
         for role, noun in (("tags", "tag"), ("boxes", "box")):

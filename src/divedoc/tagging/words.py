@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Collection, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TypeAlias
@@ -22,6 +22,7 @@ from ..tokens.segments import IGNORED, FillValues, PromptFormat, Row, Segment, r
 WORD_COLUMNS: FillValues = {"label_mask": False, "word_ids": -1, "offset_mapping": (0, 0)}
 TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.DOTALL)
 
+Span = tuple[int, int]
 Tags = Collection[str | int]
 Boxes = Collection[Sequence[float] | None]
 LabelNames: TypeAlias = Mapping[str, int] | Mapping[int, str] | Sequence[str] | PretrainedConfig
@@ -127,63 +128,66 @@ class Tagger:
             labels[name] = labels[id_] = (id_, inside if label_all_tokens else IGNORED)
         return cls(separator, stride, labels)
 
-    def rows(
-        self, prompt_format: PromptFormat, head: Row, words: Words, tags: Tags | None, max_length: int | None
-    ) -> list[Row]:
-        """A row for each window: `head`, then as many whole words as fit."""
-        ids, owners, columns = _pieces(prompt_format, words)
-        if tags is not None:
-            first, later = self._word_labels(words, tags)[owners].T
+
+@dataclass(frozen=True)
+class TaggedWords:
+    words: Words
+    tags: Tags | None
+    prompt: str
+    tagger: Tagger
+    max_length: int | None
+
+    def rows(self, prompt_format: PromptFormat, pages: int) -> list[Row]:
+        return [row for _, row in self.windows(prompt_format, pages, self.tagger.stride)]
+
+    def windows(self, prompt_format: PromptFormat, pages: int, stride: int | None) -> Iterator[tuple[Span, Row]]:
+        """Each window's span of words, and its row: the pages and the prompt, then as many whole words as fit."""
+        check_row_characters(len(self.words.text) + len(self.prompt))
+        head = prompt_format.pages(pages) + prompt_format.bos() + prompt_format.question(self.prompt)
+        ids, owners, columns = _pieces(prompt_format, self.words)
+        if self.tags is not None:
+            first, later = self._word_labels(self.tags)[owners].T
             later = np.where(columns["word_ids"] < 0, IGNORED, later)  # A piece that is only the gap has no label.
             columns["labels"] = np.where(columns["label_mask"], first, later)
-        edges = np.searchsorted(owners, np.arange(len(words) + 1))
-        windows = [
-            (edges[start], edges[stop]) for start, stop in self._windows(words, edges, row_length(head), max_length)
-        ]
-        return [
-            [*head, Segment(ids[start:stop], columns={name: values[start:stop] for name, values in columns.items()})]
-            for start, stop in windows
-        ]
+        edges = np.searchsorted(owners, np.arange(len(self.words) + 1))
+        for start, stop in self._spans(edges, row_length(head), stride):
+            pieces = slice(edges[start], edges[stop])
+            segment = Segment(ids[pieces], columns={name: values[pieces] for name, values in columns.items()})
+            yield (start, stop), [*head, segment]
 
-    def windows(
-        self, prompt_format: PromptFormat, head: Row, words: Words, max_length: int | None
-    ) -> list[tuple[int, int]]:
-        """The span of words in each of `rows`."""
-        edges = np.searchsorted(_pieces(prompt_format, words)[1], np.arange(len(words) + 1))
-        return self._windows(words, edges, row_length(head), max_length)
-
-    def _word_labels(self, words: Words, tags: Tags) -> np.ndarray:
+    def _word_labels(self, tags: Tags) -> np.ndarray:
+        words, known, labels = self.words, self.tagger.labels, []
         words.check_one_each(tags, "tag")
-        labels = []
         for index, tag in enumerate(tags):
             tag = operator.index(tag) if hasattr(tag, "__index__") else tag
-            if self.labels is None:
-                if not isinstance(tag, int):
-                    raise BadValue(
-                        f"has the tag {shown(tag)} on {words.describe(index)}, but there is no label2id; pass it"
-                    )
+            if known is None and isinstance(tag, int):
                 labels.append((tag, IGNORED))
-            elif isinstance(tag, (str, int)) and (tag in self.labels or tag == IGNORED):
-                labels.append(self.labels.get(tag, (IGNORED, IGNORED)))
+            elif known is None:
+                raise BadValue(
+                    f"has the tag {shown(tag)} on {words.describe(index)}, but there is no label2id; pass it"
+                )
+            elif isinstance(tag, (str, int)) and (tag in known or tag == IGNORED):
+                labels.append(known.get(tag, (IGNORED, IGNORED)))
             else:
                 raise BadValue(
                     f"has the unknown tag {shown(tag)} on {words.describe(index)}; correct it, or add it to label2id"
                 )
         return np.array(labels, np.int64).reshape(-1, 2)
 
-    def _windows(self, words: Words, edges: np.ndarray, head: int, max_length: int | None) -> list[tuple[int, int]]:
+    def _spans(self, edges: np.ndarray, head: int, stride: int | None) -> list[Span]:
         """Spans of words, overlapping by at most `stride` pieces. `edges` has the first piece of each word."""
-        if self.stride is not None and max_length is None:
+        words, max_length = self.words, self.max_length
+        if stride is not None and max_length is None:
             raise BadValue("has a stride but no max_length; windows need both")
         if max_length is None or head + edges[-1] <= max_length:
             return [(0, len(words))]
-        if self.stride is None:
+        if stride is None:
             raise BadValue(
                 f"needs {head + edges[-1]} tokens, over max_length={max_length}, and words are never dropped; "
                 "raise it, or split the document into windows: by stride in encode_words, or by collator.windows"
             )
         room, lengths = max_length - head, np.diff(edges)
-        least = max(self.stride + 1, lengths.max(initial=0))
+        least = max(stride + 1, lengths.max(initial=0))
         if room < least:
             longest = f"{words.describe(int(lengths.argmax()))} and " if len(words) else ""
             raise BadValue(
@@ -197,23 +201,7 @@ class Tagger:
             if stop == len(words):
                 return windows
             earliest = edges[stop + 1] - room  # or the next window could not hold one more word
-            start = int(np.searchsorted(edges, max(edges[stop] - self.stride, earliest)))
-
-
-@dataclass(frozen=True)
-class TaggedWords:
-    words: Words
-    tags: Tags | None
-    prompt: str
-    tagger: Tagger
-    max_length: int | None
-
-    def rows(self, prompt_format: PromptFormat, pages: int) -> list[Row]:
-        return self.tagger.rows(prompt_format, self.head(prompt_format, pages), self.words, self.tags, self.max_length)
-
-    def head(self, prompt_format: PromptFormat, pages: int) -> Row:
-        check_row_characters(len(self.words.text) + len(self.prompt))
-        return prompt_format.pages(pages) + prompt_format.bos() + prompt_format.question(self.prompt)
+            start = int(np.searchsorted(edges, max(edges[stop] - stride, earliest)))
 
 
 def _pieces(prompt_format: PromptFormat, words: Words) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
