@@ -5,12 +5,13 @@ It imports nothing of the package, since the checkout's `processing_divedoc.py` 
 """
 
 import re
-from collections.abc import Callable
+import runpy
 from pathlib import Path
 
 PROCESSOR, IMAGE_PROCESSOR, STUB = ENTRIES = "processing", "image_processing", "model.modeling_stub"
-IS_FLAT = __file__.endswith("_divedoc.py")
 RELATIVE_IMPORT = re.compile(r"^(?P<start> *from )(?P<dots>\.+)(?P<module>[\w.]+)(?= import )", re.MULTILINE)
+
+reachable = runpy.run_path(str(Path(__file__).with_name("remote_code.py")))["reachable"]
 
 
 def flat_name(module: str, *, for_model: bool = True) -> str:
@@ -29,25 +30,9 @@ def is_model_code(name: str) -> bool:
     return name.startswith(("modeling_", "configuration_"))
 
 
-def reachable(entry: str, read: Callable[[str], str]) -> dict[str, str]:
-    """A flat module and all that it imports, directly or not, by file name."""
-    sources, waiting = {}, [entry]
-    while waiting:
-        name = waiting.pop()
-        if name not in sources:
-            sources[name] = read(name)
-            waiting += _imported_files(sources[name])
-    return dict(sorted(sources.items()))
-
-
-def _imported_files(source: str) -> list[str]:
-    return [f"{match['module']}.py" for match in RELATIVE_IMPORT.finditer(source)]
-
-
 def hub_modules(entry: str, package: Path | None = None) -> dict[str, bytes]:
-    """The files that an entry module needs. A flat copy gives its own, so that every save has the same bytes."""
-    here = Path(__file__).parent
-    read = (lambda name: (here / name).read_text("utf-8")) if IS_FLAT else _flatten(package or here.parent).__getitem__
+    """The files that an entry module needs, from this package or another copy of it."""
+    read = _flatten(package or Path(__file__).parents[1]).__getitem__
     return {name: source.encode() for name, source in reachable(flat_name(entry), read).items()}
 
 
@@ -58,7 +43,7 @@ def _flatten(package: Path) -> dict[str, str]:
         module, source = ".".join(parts), _with_flat_imports(path.read_text("utf-8"), parts)
         sources[flat_name(module)] = sources[flat_name(module, for_model=False)] = source
     for entry in map(flat_name, ENTRIES):
-        named = {entry, *_imported_files(sources[entry])}
+        named = {entry, *(f"{match['module']}.py" for match in RELATIVE_IMPORT.finditer(sources[entry]))}
         siblings = [name.removesuffix(".py") for name in reachable(entry, sources.__getitem__) if name not in named]
         sources[entry] += "\n\nif False:  # From a folder, transformers up to 5.0 copies only what this file names.\n"
         sources[entry] += "".join(f"    from .{name} import _\n" for name in siblings) or "    pass\n"

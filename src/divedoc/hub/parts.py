@@ -14,8 +14,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from ..base.files import json_bytes
 from ..tokens.conversation import Templates, split_templates
 from ..tokens.tokenizer import TOKEN_ROLES, assemble, tokenizer_files
-from .flatten import PROCESSOR, hub_modules
 from .names import CONFIG, FORMAT_VERSION, IMAGE_CONFIG, TEMPLATE, TOKENIZER_CONFIG, UNFINISHED, VOCABULARY
+from .remote_code import PROCESSOR, remote_code
 from .repo import Repo
 
 TOKEN_FLAGS = ("special", "single_word", "lstrip", "rstrip", "normalized")
@@ -28,7 +28,7 @@ def processor_files(
     vocabulary, tokenizer_config = tokenizer_files(tokenizer)
     template, named = split_templates(templates)
     return {
-        **hub_modules(PROCESSOR),
+        **remote_code(PROCESSOR),
         VOCABULARY: json_bytes(vocabulary, one_line=True),
         TOKENIZER_CONFIG: json_bytes(tokenizer_config),
         TEMPLATE: template.encode(),

@@ -32,9 +32,9 @@ class Portable:
 
 @cache  # A pickle stores an object once, however many others refer to it.
 def _sources(entry: str) -> dict[str, bytes]:
-    from .flatten import hub_modules  # Imported here, because this file also runs before its siblings are there.
+    from .remote_code import remote_code  # Imported here, because this file also runs before its siblings are there.
 
-    return hub_modules(entry)
+    return remote_code(entry)
 
 
 def restore(sources: dict[str, bytes], package: str, module: str, name: str) -> object:

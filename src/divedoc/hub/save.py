@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..base.files import json_bytes, make_folder, write_files
-from .flatten import IMAGE_PROCESSOR, PROCESSOR, flat_name, hub_modules, reachable
 from .names import CONFIG, IMAGE_CONFIG, SHADOWING_FILES, UNFINISHED
+from .remote_code import IMAGE_PROCESSOR, PROCESSOR, reachable, remote_code
 from .repo import Repo
 
 # What transformers passes to every saver. None of it affects these files.
@@ -36,9 +36,9 @@ def own_modules(repo: Repo) -> dict[str, bytes]:
         return modules.get(name, b"").decode(errors="replace")
 
     if own_config(repo):
-        reachable(flat_name(PROCESSOR), read)
+        reachable(f"{PROCESSOR}_divedoc.py", read)
     if repo.find(IMAGE_CONFIG) and b".DIVEdocImageProcessor" in repo.read(IMAGE_CONFIG):
-        reachable(flat_name(IMAGE_PROCESSOR), read)
+        reachable(f"{IMAGE_PROCESSOR}_divedoc.py", read)
     return modules
 
 
@@ -54,7 +54,7 @@ def write_image_processor(folder: Path, config: Mapping[str, object]) -> list[st
     make_folder(folder)
     stored = own_config(Repo(folder))
     if not stored:
-        files = hub_modules(IMAGE_PROCESSOR) | {IMAGE_CONFIG: json_bytes(config)}
+        files = remote_code(IMAGE_PROCESSOR) | {IMAGE_CONFIG: json_bytes(config)}
         return write_files(folder, files, remove=own_modules(Repo(folder)).keys() - files.keys())
     if stored.get("image_processor") != config:
         raise ValueError(

@@ -11,8 +11,9 @@ from safetensors import SafetensorError, safe_open
 from transformers.dynamic_module_utils import get_imports
 
 from ...base.files import file_digest, json_bytes, sha256
-from ...hub.flatten import hub_modules, reachable
+from ...hub.flatten import hub_modules
 from ...hub.names import MODEL_CONFIG
+from ...hub.remote_code import reachable
 from ...hub.repo import Repo
 from ...model.configuration_dive import DIVEdocConfig
 from ...model.modeling_dive import DIVEdocForConditionalGeneration, DIVEdocForTokenClassification
