@@ -1,8 +1,6 @@
 """The pages that a row picks from its files."""
 
 import re
-from bisect import bisect_right
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +20,9 @@ def chosen_pages(cells: Cells, sources: list[PageSource], call: Call) -> list[Pa
     if not sources or (not picks and cells["page"] is None):
         return sources
     documents = [open_document(source, call.settings, call.access) for source in sources]
-    count = sum(map(len, documents))
+    pages = [(document, number) for document in documents for number in range(len(document))]
     if not picks:
-        if any(document.decoder.count > 1 for document in documents) and count > 1:
+        if any(document.decoder.count > 1 for document in documents) and len(pages) > 1:
             raise BadValue(
                 f"has page={shown(cells['page'])} beside a file of several, and it could count from 0 or from 1; "
                 "call the column page_index (from 0) or page_number (from 1), as in column_map={'page_index': 'page'}"
@@ -32,18 +30,14 @@ def chosen_pages(cells: Cells, sources: list[PageSource], call: Call) -> list[Pa
         return list(documents)
     if picks[0] != picks[-1]:
         raise BadValue("has a page_index and a page_number that name different pages; remove one")
-    starts = list(accumulate(map(len, documents), initial=0))
-    chosen: list[PageSource] = []
-    for index in picks[0]:
-        if not 0 <= index < count:
-            role = next(role for role in FIRST_PAGE if not is_empty(cells[role]))
-            raise BadValue(
-                f"has {role}={shown(cells[role])}, which counts from {FIRST_PAGE[role]}, but {counted(count, 'page')}; "
-                f"correct it, pass the file undecoded, or if it is only a note, pass column_map={{{role!r}: None}}"
-            )
-        which = bisect_right(starts, index) - 1
-        chosen.append(documents[which][index - starts[which] :][:1])
-    return chosen
+    if not all(0 <= index < len(pages) for index in picks[0]):
+        role, count = next(role for role in FIRST_PAGE if not is_empty(cells[role])), counted(len(pages), "page")
+        raise BadValue(
+            f"has {role}={shown(cells[role])}, which counts from {FIRST_PAGE[role]}, but {count}; "
+            f"correct it, pass the file undecoded, or if it is only a note, pass column_map={{{role!r}: None}}"
+        )
+    chosen = [pages[index] for index in picks[0]]
+    return [document[number : number + 1] for document, number in chosen]
 
 
 def _whole_file(image: Any) -> PageSource:
