@@ -122,6 +122,7 @@ PICTURE = Image.blend(draw_page(size=(128, 160)), Image.fromarray(noise(128, 160
 JPEG, JPX, SAMPLES = saved(PICTURE, "JPEG"), saved(PICTURE, "JPEG2000"), PICTURE.tobytes()
 PACKED = zlib.compress(SAMPLES)
 RGB, BILEVEL = b"/ColorSpace/DeviceRGB/BitsPerComponent 8", b"/ColorSpace/DeviceGray/BitsPerComponent 1"
+GREY = b"/ColorSpace/DeviceGray/BitsPerComponent 8"
 DCT, FLATE, JBIG2 = RGB + b"/Filter/DCTDecode", RGB + b"/Filter/FlateDecode", BILEVEL + b"/Filter/JBIG2Decode"
 
 
@@ -167,6 +168,8 @@ WHOLE_IMAGES = {
     "four bits": (b"/ColorSpace/DeviceGray/BitsPerComponent 4", SAMPLES[: 64 * 160]),
     "CMYK": (b"/ColorSpace/DeviceCMYK/BitsPerComponent 8", PICTURE.convert("CMYK").tobytes()),
     "a colour key": (RGB + b"/Mask[0 9 0 9 0 9]", SAMPLES),
+    "a grey colour key": (GREY + b"/Mask[0 9]", SAMPLES[: 128 * 160]),
+    "four bits in colour": (b"/ColorSpace/DeviceRGB/BitsPerComponent 4", SAMPLES[: 192 * 160]),
     "a stencil": (b"/ImageMask true", SAMPLES[: 16 * 160]),
 }
 DAMAGED_IMAGES = {
@@ -183,6 +186,8 @@ DAMAGED_IMAGES = {
     "Flate with a hole": (FLATE, PACKED[:900] + bytes(9) + PACKED[909:]),
     "too few rows": (FLATE, zlib.compress(SAMPLES[: 384 * 100])),
     "cut samples": (RGB, SAMPLES[:50_000]),
+    "half the rows": (FLATE, zlib.compress(SAMPLES[: 384 * 80])),
+    "a quarter of the grey rows": (GREY, SAMPLES[: 128 * 40]),
     "an unknown filter": (RGB + b"/Filter/Unknown", SAMPLES),
 }
 

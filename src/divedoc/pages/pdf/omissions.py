@@ -1,9 +1,10 @@
 """Refuse a PDF page of which PDFium leaves something out without a word: letters, a typed note or an image."""
 
 import ctypes
+import io
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import product
 from typing import Any
@@ -24,19 +25,31 @@ BORDER_SEGMENTS = 20  # A note's border and arrow have fewer, and letters that a
 DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # PDFium tells an image's bits a pixel only after converting it.
 JPX_LEVELS = 5  # how often an encoder halves a JPEG 2000 image by default
 
+Size = tuple[int, int]
+Saved = Callable[[], bytes]  # gives the page's `saved_copy`
 
-def check_page(page: Any, size: tuple[int, int]) -> None:
+
+def saved_copy(document: Any, page: int | None = None) -> bytes:
+    """The document or one page, for values that PDFium has no call for. It saves all dictionaries as plain text."""
+    with closing(pdfium.PdfDocument.new()) as single, io.BytesIO() as stream:
+        if page is not None:
+            single.import_pages(document, [page])
+        (document if page is None else single).save(stream)
+        return stream.getvalue()
+
+
+def check_page(page: Any, size: Size, saved: Saved) -> None:
     """For a page that has been rendered at this size. It may move the page's images, so it comes last."""
     with closing(page.get_textpage()) as text:
         _check_glyphs(_characters(text))
-    _check_images(page, size, _objects(page, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject))
+    _check_images(page, size, saved, _objects(page, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject))
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         annotation = raw.FPDFPage_GetAnnot(page, index)
         try:
             if not raw.FPDFAnnot_GetFlags(annotation) & (raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW):
                 parts = list(_objects(annotation, raw.FPDFAnnot_GetObjectCount, raw.FPDFAnnot_GetObject))
                 _check_typed_text(annotation, parts)
-                _check_images(page, size, parts, is_nested=True)
+                _check_images(page, size, saved, parts, is_nested=True)
         finally:
             raw.FPDFPage_CloseAnnot(annotation)
 
@@ -93,23 +106,23 @@ def _check_typed_text(annotation: Any, parts: list[Any]) -> None:
         _check_glyphs(product(NOT_ASCII.findall(text), run_of_font.values()))
 
 
-def _check_images(page: Any, size: tuple[int, int], objects: Iterable[Any], *, is_nested: bool = False) -> None:
+def _check_images(page: Any, size: Size, saved: Saved, objects: Iterable[Any], *, is_nested: bool = False) -> None:
     for item in objects:
         kind = raw.FPDFPageObj_GetType(item)
         if kind == raw.FPDF_PAGEOBJ_FORM:
             members = _objects(item, raw.FPDFFormObj_CountObjects, raw.FPDFFormObj_GetObject)
-            _check_images(page, size, members, is_nested=True)
+            _check_images(page, size, saved, members, is_nested=True)
         elif kind == raw.FPDF_PAGEOBJ_IMAGE:
             image = pdfium.PdfObject(item, page=page, pdf=page.pdf)
             width, height = image.get_px_size()
-            if width and height and not _is_whole(image, size, is_nested):
+            if width and height and not _is_whole(image, size, saved, is_nested):
                 raise BadValue(
                     f"has an image of {width}x{height} pixels that is truncated or damaged, or that PDFium cannot "
                     "decode, so it would come out blank or in part; scan or export the page again"
                 )
 
 
-def _is_whole(image: Any, size: tuple[int, int], is_nested: bool) -> bool:
+def _is_whole(image: Any, size: Size, saved: Saved, is_nested: bool) -> bool:
     codecs = image.get_filters(skip_simple=True)
     if "JPXDecode" in codecs:
         return _decodes_as_jpx(image, size)
@@ -123,10 +136,10 @@ def _is_whole(image: Any, size: tuple[int, int], is_nested: bool) -> bool:
             image.get_bitmap()  # Only decoding it again tells whether that fails.
             return not is_cut_jbig2(bytes(image.get_data(decode_simple=True)))
         return False
-    return bool(codecs) or _has_all_rows(image, bits)  # A fax's data does not tell where it should end.
+    return bool(codecs) or _has_all_rows(image, bits, saved)  # A fax's data does not tell where it should end.
 
 
-def _has_all_rows(image: Any, bits: int) -> bool:
+def _has_all_rows(image: Any, bits: int, saved: Saved) -> bool:
     width, height = image.get_px_size()
     if image.get_filters() == ["FlateDecode"]:
         length, has_ended = inflated_size(bytes(image.get_data()), 10 * width * height)
@@ -134,7 +147,12 @@ def _has_all_rows(image: Any, bits: int) -> bool:
         length, has_ended = raw.FPDFImageObj_GetImageDataDecoded(image, None, 0), True
     row_bytes = length // height  # A predictor adds a byte to each row.
     fits_exactly = any(row_bytes - math.ceil(width * depth / 8) in (0, 1) for depth in DEPTHS)
-    return fits_exactly or (has_ended and 8 * row_bytes >= width * bits)
+    if 8 * row_bytes >= width * bits:
+        return fits_exactly or has_ended
+    # Half the rows at 8 bits a sample are as long as all rows at 4. Only the image's dictionary tells which it is.
+    stated = re.findall(rb"/BitsPerComponent (\d+)/.*/Height %d/.*/Width %d\b" % (height, width), saved())
+    least_samples = 2 if bits == 24 else 1  # a pixel; PDFium converts two inks to 24 bits too
+    return fits_exactly and (set(stated) != {b"8"} or row_bytes >= width * least_samples)
 
 
 def _is_whole_jpeg(content: bytes) -> bool:
@@ -147,7 +165,7 @@ def _is_whole_jpeg(content: bytes) -> bool:
     return False
 
 
-def _decodes_as_jpx(image: Any, size: tuple[int, int]) -> bool:
+def _decodes_as_jpx(image: Any, size: Size) -> bool:
     """A thumbnail of JPEG 2000 takes little time, and meets the same faults as the whole image."""
     width, height = image.get_px_size()
     thumbnail = min(width >> JPX_LEVELS, size[0]), min(height >> JPX_LEVELS, size[1])

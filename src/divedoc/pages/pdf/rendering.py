@@ -1,7 +1,6 @@
 """What a helper process runs: all calls into PDFium. It imports neither NumPy nor torch, so it starts at once."""
 
 import ctypes
-import io
 import math
 import mmap
 import os
@@ -11,13 +10,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...base.errors import BadValue
 from ...base.limits import check_aspect_ratio, check_file_pages
 from ...base.threads import hold_across_forks
-from .omissions import check_page, pdfium
+from .omissions import check_page, pdfium, saved_copy
 
 PIXEL_BYTES = 4  # PDFium is quickest in its own order, BGRx.
 WHITE = 255, 255, 255, 255
@@ -76,7 +76,7 @@ class Reader:
                 "is a dynamic XFA form, whose only page is a notice for other viewers; "
                 "open it in Adobe Reader or Firefox, and print it to a new PDF"
             )
-        if self.document.count_attachments() and _saved_value(self.document, rb"/Root ", b"Collection"):
+        if self.document.count_attachments() and _saved_value(saved_copy(self.document), rb"/Root ", b"Collection"):
             raise BadValue(
                 "is a PDF portfolio, whose only page is a cover; "
                 "extract its files, as with `pypdfium2 attachments FILE extract -o FOLDER`, and pass those"
@@ -85,9 +85,8 @@ class Reader:
 
     def points(self, number: int) -> tuple[float, float]:
         width, height = self.document.get_page_size(number)
-        with closing(pdfium.PdfDocument.new()) as copy:
-            copy.import_pages(self.document, [number])
-            unit = re.match(rb"\+?(\d*\.?\d+)", _saved_value(copy, rb"/Kids\s*\[\s*", b"UserUnit"))
+        stated = _saved_value(saved_copy(self.document, number), rb"/Kids\s*\[\s*", b"UserUnit")
+        unit = re.match(rb"\+?(\d*\.?\d+)", stated)
         points_per_unit = (unit and float(unit[1])) or 1
         return width * points_per_unit, height * points_per_unit
 
@@ -106,18 +105,12 @@ class Reader:
                 arguments = bitmap, page, 0, 0, width, height, 0, pdfium.raw.FPDF_ANNOT
                 pdfium.raw.FPDF_RenderPageBitmap(*arguments)
                 pdfium.raw.FPDF_FFLDraw(page.formenv, *arguments)
-            check_page(page, (width, height))
+            check_page(page, (width, height), cache(partial(saved_copy, self.document, number)))
         return width, height
 
 
-def _saved_value(document: Any, owner: bytes, key: bytes) -> bytes:
-    """A value that PDFium has no call for. In a copy that it saves, all dictionaries are plain text.
-
-    The value's dictionary is the one whose number follows the last match of `owner`. A missing key gives no bytes.
-    """
-    copy = io.BytesIO()
-    document.save(copy)
-    content = copy.getvalue()
+def _saved_value(content: bytes, owner: bytes, key: bytes) -> bytes:
+    """From the dictionary whose number follows the last match of `owner` in a saved copy. Empty if it lacks the key."""
 
     def body(number: bytes) -> bytes:
         found = re.search(rb"\n%s \d+ obj\s*(.*?)endobj" % number, content, re.DOTALL)
