@@ -90,8 +90,10 @@ BORDER = np.asarray(Image.fromarray(MASK).convert("L").filter(ImageFilter.MaxFil
         labelled(_2=np.s_[:9], _1=MASK).astype(float),
         labelled(_128=np.s_[:9], _255=MASK),
         Image.fromarray(np.dstack([MASK, MASK[::-1] & ~MASK, MASK & False]) * np.uint8(255)),
+        labelled(_255=np.s_[-9:], **{f"_{n}": np.s_[6 * n : 6 * n + 5, 9:99] for n in range(1, 41)}),
+        labelled(**{f"_{n}": np.s_[n // 10 * 9 : 200, n % 10 * 20 :] for n in range(1, 201)}),
     ],
-    ids=["ignored area", "ignored border", "a thin line", "two labels", "grey levels", "colours"],
+    ids=["ignored area", "ignored border", "a thin line", "two labels", "grey levels", "colours", "40", "200"],
 )
 def test_a_mask_of_several_labels_is_refused(p, codec, page, mask):
     with pytest.raises(ValueError, match=r"region 0 with several labels, \[.*pick one, as with np.asarray\(mask\) =="):
@@ -105,7 +107,8 @@ def test_soft_edges_are_no_labels(p, codec):
     blurred = [hard.filter(ImageFilter.GaussianBlur(radius)) for radius in (0.5, 2, 15)]
     lossy = [Image.open(io.BytesIO(saved(hard, "JPEG", quality=quality))) for quality in range(10, 101, 5)]
     smoothed = hard.resize((400, 600)).rotate(9).reduce(2), hard.resize((100, 150)).resize(SIZE, Image.BILINEAR)
-    for soft in *blurred, *lossy, *smoothed:
+    ramp = np.broadcast_to(np.arange(200, dtype=np.uint8) // 4 * 4, MASK.shape)  # mostly flat, in small steps
+    for soft in *blurred, *lossy, *smoothed, ramp:
         expected = p.encode_regions([{"mask": np.asarray(soft) >= 128}], SIZE, codec)
         assert p.encode_regions([{"mask": soft}], SIZE, codec) == expected
 

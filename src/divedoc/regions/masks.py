@@ -19,7 +19,7 @@ from .codec import EDGE, CodecPath, load_codec
 from .loc_tokens import Region, clip_box
 
 CHUNK = 32  # masks in the codec at once
-MOST_LABELS = 32  # A mask with more levels is a soft one.
+MOST_LABELS = 32  # A mask with more levels, and no jump between neighbours, is a soft one.
 NOISE = 16  # A lossy format leaves levels this near to 0 and to 255.
 
 Mask = Image.Image | Array | Mapping[str, Any] | Sequence[Any]  # pixels, COCO's run lengths, or polygons
@@ -88,10 +88,11 @@ def as_booleans(mask: Mask, owner: str) -> np.ndarray:
 
 
 def _is_soft(values: np.ndarray, levels: np.ndarray) -> bool:
-    """Whether its levels above 0 are degrees of one mask, up to 255. A few that fill flat areas are labels."""
+    """Whether its levels above 0 are degrees of one mask, up to 255. Those that fill flat areas are labels."""
     if levels[-1] < 128 or levels[-2] < NOISE:
         return False
-    if len(levels) > MOST_LABELS or levels[-2] > 255 - NOISE:
+    is_gradient = len(levels) > MOST_LABELS and np.abs(np.gradient(values.astype(np.float32))).max() < NOISE
+    if is_gradient or levels[-2] > 255 - NOISE:
         return True
     inner = values[:-1, :-1]
     is_partial = (inner > 0) & (inner < levels[-1])
