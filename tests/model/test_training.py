@@ -171,6 +171,15 @@ def test_labels_that_copy_the_ids_never_teach_the_prefix(small, base):
     assert type(pickle.loads(pickle.dumps(batch))) is type(copy.deepcopy(batch)) is BatchFeature
 
 
+def test_a_bos_and_an_eos_of_one_s_own_are_no_fault(arguments):
+    processor = tiny()
+    model = StubForConditionalGeneration.from_processor(processor, hidden_size=16)
+    processor.tokenizer.add_special_tokens({"bos_token": "<start>", "eos_token": "<end>"})
+    model.resize_token_embeddings(len(processor.tokenizer))
+    trainer = Trainer(model, arguments(max_steps=1), processor.collator(), ROWS, processing_class=processor)
+    assert trainer.train().training_loss > 0
+
+
 def test_a_row_past_the_context_is_refused_and_padding_does_not_count(small, base, arguments):
     base.config.text_config.max_position_embeddings = 14
     train = Trainer(base, arguments(max_steps=1), small.collator(max_length=20), ROWS).train
@@ -221,6 +230,18 @@ def test_lazy_logits_have_the_values_and_gradients_of_plain_ones(small, base, mo
     expected = gradient()
     monkeypatch.setattr("divedoc.model.modeling_dive.MOST_LOGITS", 0)
     torch.testing.assert_close(gradient(), expected)
+
+
+def test_a_clone_of_lazy_logits_keeps_the_values_of_its_moment(small, base, monkeypatch):
+    batch = small.collator()(ROWS)
+    expected = base(**batch).logits
+    monkeypatch.setattr("divedoc.model.modeling_dive.MOST_LOGITS", 0)
+    logits = base(**batch).logits
+    before = logits.clone()
+    logits[..., 0] = 7
+    after = logits.clone()
+    logits[..., 0] = 8
+    assert torch.equal(before, expected) and (after[..., 0] == 7).all()
 
 
 @pytest.mark.slow

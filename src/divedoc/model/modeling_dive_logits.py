@@ -20,7 +20,7 @@ COPIES = {Tensor.float, Tensor.clone}
 class LazyLogits(Tensor):
     """Has the logits' shape and type, and takes no memory. Any operation on it acts on the computed logits."""
 
-    compute: Callable[[], Tensor]
+    compute: functools._lru_cache_wrapper[Tensor]
 
     @classmethod
     def of(cls, compute: Callable[[], Tensor], like: Tensor, shape: tuple[int, ...]) -> LazyLogits:
@@ -35,10 +35,11 @@ class LazyLogits(Tensor):
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in DESCRIPTIONS:
             return super().__torch_function__(function, types, args, kwargs)
-        if function in COPIES:
+        if function in COPIES and not args[0].compute.cache_info().currsize:
             (lazy,) = args
             like = function(torch.empty((), dtype=lazy.dtype, device=lazy.device))
-            return cls.of(lambda: function(lazy.compute()), like, lazy.shape)
+            # It computes its own values, since the original may be changed in place before the copy is read.
+            return cls.of(lambda: function(lazy.compute.__wrapped__()), like, lazy.shape)
         args, kwargs = tree_map_only(cls, lambda lazy: lazy.compute(), (args, kwargs or {}))
         return function(*args, **kwargs)
 

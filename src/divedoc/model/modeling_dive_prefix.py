@@ -65,14 +65,16 @@ def _prefix_length(
     if len(ends) == 1 and not hides_labels:
         return ends[0]
     raise ValueError(
-        "cannot tell where a row's question ends, so its answer would see itself; pass token_type_ids with 1 on the "
-        "answers, as processor.collator() makes them (config.separator_token_id must be the newline's id)"
+        "cannot tell where a row's question ends, so its answer would see itself; pass token_type_ids as the processor "
+        "makes them, with 0 on the prompt and 1 on the answers, or use processor.collator() "
+        "(config.separator_token_id must be the newline's id)"
     )
 
 
 def _possible_ends(config: DIVEdocConfig, ids: Sequence[int]) -> tuple[list[int], bool]:
     """The position after each separator between the last page and the first EOS, and whether there is such an EOS."""
-    image_id, separator_id, eos_ids = config.image_token_index, config.separator_token_id, _eos_ids(config)
+    image_id, separator_id = config.image_token_index, config.separator_token_id
+    eos_ids = _token_ids(config, "eos_token_id")
     ends: list[int] = []
     for position, id_ in enumerate(ids):
         if id_ == image_id:
@@ -98,7 +100,8 @@ def check_labels(labels: Tensor, prefix: Tensor) -> None:
 def check_questions(config: DIVEdocConfig, input_ids: Tensor, attention_mask: Tensor, prefix: Tensor) -> None:
     """On rows of another format the loss would fall, but the model would not answer the processor's prompts."""
     question, answer = prefix & attention_mask.bool(), ~prefix & attention_mask.bool()
-    is_well_formed = (question & (input_ids == config.text_config.bos_token_id)).any(1)
+    is_start = torch.isin(input_ids, input_ids.new_tensor(_token_ids(config, "bos_token_id")))
+    is_well_formed = (question & is_start).any(1)
     if config.separator_token_id is not None:
         answer_start = answer.long().argmax(1, keepdim=True)
         is_well_formed &= input_ids.roll(1, 1).gather(1, answer_start)[:, 0] == config.separator_token_id
@@ -112,7 +115,7 @@ def check_questions(config: DIVEdocConfig, input_ids: Tensor, attention_mask: Te
 @torch.compiler.disable
 def check_answers_end(config: DIVEdocConfig, input_ids: Tensor, token_type_ids: Tensor) -> None:
     answer = token_type_ids != 0
-    is_end = torch.isin(input_ids, input_ids.new_tensor(_eos_ids(config)))
+    is_end = torch.isin(input_ids, input_ids.new_tensor(_token_ids(config, "eos_token_id")))
     if rows := (answer.any(1) & ~(answer & is_end).any(1)).nonzero().flatten().tolist():
         raise ValueError(
             f"row {rows[0]} has an answer without an EOS, so the model would not learn to stop; under TRL, write the "
@@ -120,10 +123,10 @@ def check_answers_end(config: DIVEdocConfig, input_ids: Tensor, token_type_ids: 
         )
 
 
-def _eos_ids(config: DIVEdocConfig) -> list[int]:
-    """`Trainer` copies the tokenizer's EOS to the top of the config, and TRL to its text part."""
+def _token_ids(config: DIVEdocConfig, name: str) -> list[int]:
+    """`Trainer` copies the tokenizer's BOS and EOS to the top of the config, and TRL to its text part."""
     ids: list[int] = []
     for part in config, config.text_config:
-        if (eos := getattr(part, "eos_token_id", None)) is not None:
-            ids += eos if isinstance(eos, list) else [eos]
+        if (value := getattr(part, name, None)) is not None:
+            ids += value if isinstance(value, list) else [value]
     return ids
