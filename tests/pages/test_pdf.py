@@ -166,6 +166,8 @@ WHOLE_IMAGES = {
         zlib.compress(b"".join(b"\0" + row.tobytes() for row in np.asarray(PICTURE))),
     ),
     "four bits": (b"/ColorSpace/DeviceGray/BitsPerComponent 4", SAMPLES[: 64 * 160]),
+    "four bits, with rows to spare": (b"/ColorSpace/DeviceGray/BitsPerComponent 4", SAMPLES[: 64 * 170]),
+    "sixteen bits": (b"/ColorSpace/DeviceGray/BitsPerComponent 16", SAMPLES[: 256 * 160]),
     "CMYK": (b"/ColorSpace/DeviceCMYK/BitsPerComponent 8", PICTURE.convert("CMYK").tobytes()),
     "a colour key": (RGB + b"/Mask[0 9 0 9 0 9]", SAMPLES),
     "a grey colour key": (GREY + b"/Mask[0 9]", SAMPLES[: 128 * 160]),
@@ -188,6 +190,7 @@ DAMAGED_IMAGES = {
     "cut samples": (RGB, SAMPLES[:50_000]),
     "half the rows": (FLATE, zlib.compress(SAMPLES[: 384 * 80])),
     "a quarter of the grey rows": (GREY, SAMPLES[: 128 * 40]),
+    "half the rows of four bits": (b"/ColorSpace/DeviceGray/BitsPerComponent 4", SAMPLES[: 64 * 80]),
     "an unknown filter": (RGB + b"/Filter/Unknown", SAMPLES),
 }
 

@@ -150,9 +150,13 @@ def _has_all_rows(image: Any, bits: int, saved: Saved) -> bool:
     if 8 * row_bytes >= width * bits:
         return fits_exactly or has_ended
     # Half the rows at 8 bits a sample are as long as all rows at 4. Only the image's dictionary tells which it is.
-    stated = re.findall(rb"/BitsPerComponent (\d+)/.*/Height %d/.*/Width %d\b" % (height, width), saved())
-    least_samples = 2 if bits == 24 else 1  # a pixel; PDFium converts two inks to 24 bits too
-    return fits_exactly and (set(stated) != {b"8"} or row_bytes >= width * least_samples)
+    entries = rb"/BitsPerComponent (\d+)/.*/Height %d/.*/Width %d\b" % (height, width)
+    stated = set(map(int, re.findall(entries, saved())))  # An inline image gives none, and a mask a second.
+    least_bits = min(stated, default=0)
+    if bits == 24 and least_bits == 8:  # PDFium converts pixels of two samples to 24 bits too.
+        least_bits = 16
+    is_depth_known = bits == 8 and len(stated) == 1
+    return 8 * row_bytes >= width * least_bits and (fits_exactly or (has_ended and is_depth_known))
 
 
 def _is_whole_jpeg(content: bytes) -> bool:
