@@ -83,6 +83,12 @@ def test_rows_that_would_teach_another_format_are_refused(base, form, options, c
         sft(base, dataset(form), tmp_path, **options).train()
 
 
+def test_a_question_of_several_lines_is_refused_with_a_way_out(base, tmp_path):
+    rows = datasets.Dataset.from_list([{"images": [WHITE]} | FORMS["completion"]("Who?\nOr what?", "Me")])
+    with pytest.raises(ValueError, match=r"a line break in an answered question.*processor\.collator\(\)"):
+        sft(base, rows, tmp_path).train()
+
+
 def test_rows_without_pages_never_teach_the_prefix(base, tmp_path):
     with pytest.raises(ValueError, match=r"processor\.collator\(\)"):
         sft(base, dataset("messages").remove_columns("images"), tmp_path).train()

@@ -103,7 +103,7 @@ class Conversation:
         raise BadValue(
             "would not be read back the same from text: it has a control token spelled in a message, a line break in "
             "an answered question, or an answer that is unfinished or not learned; "
-            "pass tokenize=True, which takes any text"
+            "pass tokenize=True, which takes any text, or under TRL, data_collator=processor.collator()"
         )
 
 
