@@ -120,7 +120,10 @@ def test_a_dict_is_learned_as_a_structure(p, row, question):
 
 def test_a_structure_keeps_its_digits_and_gains_no_keys(p):
     answers = [RECEIPT, {"menu": [{"price": "1.50"}], "total": {"cash": "2"}}]
-    stored = datasets.Dataset.from_dict({"answer": answers})[0]
+    text = datasets.Value("string")  # Left to infer the types, pyarrow 22 would sort the keys.
+    item = {"nm": text, "cnt": datasets.Value("int64"), "price": text}
+    kinds = {"menu": [item], "text": text, "total": {"cash": text}}
+    stored = datasets.Dataset.from_dict({"answer": answers}, datasets.Features(answer=kinds))[0]
     assert stored["answer"]["total"] is None
     assert read(p, {"image": A} | stored)[1] == RECEIPT_TEXT + "<eos>"
     assert read(p, {"image": A, "ground_truth": '{"gt_parse": {"a": 1.50}}'})[1] == "<s_a>1.50</s_a><eos>"
