@@ -97,7 +97,7 @@ def test_answer_and_ask(stock, stretching, text_model, tmp_path, capsys):
 
 
 def test_one_request_through_transformers_serve(stretching, tmp_path):
-    pytest.importorskip("uvicorn")
+    pytest.importorskip("fastapi")
     pytest.importorskip("transformers.cli.serving")
     model = tiny_paligemma(stretching)
     model.save_pretrained(tmp_path)
