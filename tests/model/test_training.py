@@ -271,7 +271,8 @@ def test_the_documented_recipe_on_two_processes(tmp_path):
     # Five rows do not divide between two processes. Unread logits must stay uncomputed under DDP too.
     recipe = recipe.replace("train_rows = held_out = rows", "train_rows = held_out = rows.select([0, 1, 0, 1, 0])")
     before = """
-import divedoc.model.modeling_dive as modeling, torch
+import divedoc.model.modeling_dive as modeling, sys, torch
+sys.setswitchinterval(5)  # Gloo's thread then waits for the GIL, and aborts a process that leaves too early.
 modeling.MOST_LOGITS, lazy_logits = 0, modeling.lazy_logits
 def unread(head, hidden):
     return lazy_logits(lambda states: head(states) if states.ndim == 1 else 1 / 0, hidden)
