@@ -130,6 +130,38 @@ def test_a_long_page_is_asked_in_parts(extract, script):
     assert set(row["line_page_index"]) == {0}
 
 
+TEA, BUN, PIE, JAM = ({"nm": name, "price": "3"} for name in ("Tea", "Bun", "Pie", "Jam"))
+
+
+@pytest.mark.parametrize(
+    ("parts", "items", "is_sure"),
+    [
+        ([[TEA, BUN, PIE], [BUN, PIE, JAM]], [TEA, BUN, PIE, JAM], True),
+        ([[TEA, BUN], BUN, [BUN, PIE], PIE, PIE], [TEA, BUN, PIE], True),
+        ([[TEA, BUN], [BUN, TEA]], [TEA, BUN, TEA], True),
+        ([TEA, {}, TEA, [PIE, JAM]], [TEA, TEA, PIE, JAM], True),
+        ([[TEA, BUN, BUN], [BUN, BUN, PIE]], [TEA, BUN, BUN, BUN, PIE], False),
+        ([[TEA, BUN, PIE], [BUN, JAM]], [TEA, BUN, PIE, BUN, JAM], False),
+    ],
+    ids=["a run", "single items", "bought twice", "far apart", "equal neighbours", "a misread item at the border"],
+)
+@pytest.mark.parametrize("key", ["menu", None])
+def test_an_item_in_the_overlap_of_two_parts_counts_once(p, extract, script, key, parts, items, is_sure):
+    Image.new("RGB", (130, 700), "white").save("long.png")
+    script({"extract": [p.json2token({key: part} if key and part else part) for part in parts] + [""] * 99})
+    (row,) = extract("long.png")
+    assert row[key or "nm"] == (items if key else [item["nm"] for item in items])
+    assert row["error"] is None if is_sure else "may list an item twice" in row["error"]
+
+
+def test_a_repeated_item_in_a_nested_list_is_told_of(p, extract, script):
+    Image.new("RGB", (130, 700), "white").save("long.png")
+    parts = [{"shop": "Nord", "order": {"items": items}} for items in ([TEA, BUN], [BUN, PIE])]
+    script({"extract": [*map(p.json2token, parts), *[""] * 99]})
+    (row,) = extract("long.png")
+    assert row["shop"] == "Nord" and "may list an item twice" in row["error"]
+
+
 def test_answers_and_file_names_stay_text(toy, folder, script):
     values = {"code": "007", "due": "-5.00", "shop": "Café", "note": "=1+1"}
     script(dict(values.items()))

@@ -3,7 +3,7 @@
 import json
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from statistics import fmean
@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from ...generation.page_generator import Reply
 from ...generation.structures import read_structure
 from ...tokens.vocabulary import Vocabulary
+from .overlaps import Record, as_list, new_fields, new_items
 from .page_answers import PageAnswer
 from .scoring import fields_of
 
 CUT = "was cut at the limit; raise --max-new-tokens"
+MAY_REPEAT = "come from overlapping parts, and may list an item twice; check its lists against the page"
 
 
 class Field(NamedTuple):
@@ -24,7 +26,7 @@ class Field(NamedTuple):
     page_index: int | list[int]  # a list where the value joins those of several pages
 
 
-def parse_structure(text: str) -> tuple[list[Mapping[str, Any]], str | None]:
+def parse_structure(text: str) -> tuple[list[Record], str | None]:
     """The dicts that text in Donut's format or a JSON object holds, and the first thing that is wrong with it."""
     if text.lstrip().startswith("{"):
         with suppress(ValueError, RecursionError):
@@ -32,7 +34,7 @@ def parse_structure(text: str) -> tuple[list[Mapping[str, Any]], str | None]:
             fields_of(value)  # It refuses what is nested too deep to score.
             return [value], None
     value, fault, _ = read_structure(text)
-    members = value if isinstance(value, list) else [value]
+    members = as_list(value)
     if any(member and isinstance(member, str) for member in members):
         fault = fault or "has text outside its fields"
     return [member for member in members if isinstance(member, dict)], fault
@@ -63,16 +65,22 @@ def key_confidences(reply: Reply, vocabulary: Vocabulary) -> dict[str, float]:
 
 def merge_fields(answers: Sequence[PageAnswer]) -> tuple[dict[str, Field], list[str]]:
     """The fields of all a document's pages by their top-level keys, and what was wrong with each reply."""
-    found: list[tuple[PageAnswer, Mapping[str, Any]]] = []
-    faults, is_list = [], False
-    for answer in answers:
-        records, fault = parse_structure(answer.text)
+    found: list[tuple[PageAnswer, Record]] = []
+    faults = []
+    parsed = [parse_structure(answer.text) for answer in answers]
+    is_list = any(len(records) > 1 for records, _ in parsed)
+    earlier: dict[tuple[str, int], list[Record]] = {}  # for each page, the records of its latest part
+    for answer, (records, fault) in zip(answers, parsed, strict=True):
         if answer.is_complete is False:
             faults.append(f"the reply for page {answer.page_index} {CUT}")
         elif fault:
             faults.append(f"the reply for page {answer.page_index} {fault}")
-        found += [(answer, record) for record in records if record]
-        is_list |= len(records) > 1
+        page = answer.file, answer.page_index
+        unseen, is_sure = (new_items if is_list else new_fields)(earlier.get(page, []), records)
+        if not is_sure:
+            faults.append(f"the replies for page {answer.page_index} {MAY_REPEAT}")
+        found += [(answer, record) for record in unseen if record]
+        earlier[page] = records
     merged = {}
     for key in dict.fromkeys(key for _, record in found for key in record):
         fields = [
@@ -85,7 +93,7 @@ def merge_fields(answers: Sequence[PageAnswer]) -> tuple[dict[str, Field], list[
             merged[key] = Field(values, min(field.confidence for field in fields), pages)
         else:
             merged[key] = _merged(fields)
-    return merged, faults
+    return merged, list(dict.fromkeys(faults))
 
 
 def _merged(fields: Sequence[Field]) -> Field:
@@ -98,9 +106,9 @@ def _merged(fields: Sequence[Field]) -> Field:
     kept = list(distinct.values())
     if len(kept) == 1:
         return kept[0]
-    pages = _chained([field.page_index] * len(_chained([field.value])) for field in kept)
+    pages = _chained([field.page_index] * len(as_list(field.value)) for field in kept)
     return Field(_chained(field.value for field in kept), min(field.confidence for field in kept), pages)
 
 
 def _chained(values: Iterable[Any]) -> list[Any]:
-    return [member for value in values for member in (value if isinstance(value, list) else [value])]
+    return [member for value in values for member in as_list(value)]
