@@ -223,6 +223,21 @@ def test_a_jpeg_may_lack_its_end_mark_and_nothing_else(p, options):
             pixels(p, whole[:length])
 
 
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"restart_marker_rows": 1}], ids=str)
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_a_marker_does_not_make_a_cut_jpeg_whole(p, mode, options, tmp_path):
+    whole, path = saved(Image.fromarray(noise(160, 56)).convert(mode), "JPEG", **options), tmp_path / "cut.jpg"
+    for length in range(1000, len(whole) * 9 // 10, 397):
+        for rest in b"\xff\xd9", b"\xff\xd9scanner 7", b"\xff\xfe\0\2" + whole[length:]:
+            path.write_bytes(whole[:length] + rest)
+            for source in path, Image.open(path):
+                with pytest.raises(ValueError, match="truncated"):
+                    pixels(p, source)
+    grey = saved(Image.new(mode, (56, 40), (128,) * len(mode)), "JPEG", **options)
+    for content in grey, grey + b"scanner 7", grey + whole:
+        np.testing.assert_array_equal(pixels(p, content), pixels(p, Image.open(io.BytesIO(grey)).copy()))
+
+
 @pytest.mark.parametrize("in_header", [0, 65535, 200])
 def test_a_jpeg_that_states_its_height_after_its_data(p, in_header):
     whole, size = saved(PAGES[0], "JPEG"), struct.pack(">HH", 120, 90)

@@ -124,14 +124,20 @@ PACKED = zlib.compress(SAMPLES)
 RGB, BILEVEL = b"/ColorSpace/DeviceRGB/BitsPerComponent 8", b"/ColorSpace/DeviceGray/BitsPerComponent 1"
 GREY = b"/ColorSpace/DeviceGray/BitsPerComponent 8"
 DCT, FLATE, JBIG2 = RGB + b"/Filter/DCTDecode", RGB + b"/Filter/FlateDecode", BILEVEL + b"/Filter/JBIG2Decode"
+GROUP_3, GROUP_4 = (BILEVEL + b"/Filter/CCITTFaxDecode/DecodeParms<</K %d/Columns 128>>" % k for k in (0, -1))
+
+
+def fax(compression="group4"):
+    """libtiff ends group 4 in a mark of three bytes, and group 3 in none."""
+    tiff = saved(PICTURE.convert("1"), "TIFF", compression=compression)
+    tags = Image.open(io.BytesIO(tiff)).tag_v2
+    return tiff[tags[273][0] :][: tags[279][0]]
 
 
 def jbig2():
     """Two segments: the page's size, and one region in a fax's code."""
     size = (128).to_bytes(4, "big") + (160).to_bytes(4, "big")
-    tiff = saved(PICTURE.convert("1"), "TIFF", compression="group4")
-    tags = Image.open(io.BytesIO(tiff)).tag_v2
-    bodies = {48: size + bytes(11), 38: size + bytes(9) + b"\1" + tiff[tags[273][0] :][: tags[279][0]]}
+    bodies = {48: size + bytes(11), 38: size + bytes(9) + b"\1" + fax()}
     return b"".join(
         bytes([0, 0, 0, number, kind, 0, 1]) + len(body).to_bytes(4, "big") + body
         for number, (kind, body) in enumerate(bodies.items())
@@ -154,6 +160,10 @@ WHOLE_IMAGES = {
     "progressive JPEG": (DCT, saved(PICTURE, "JPEG", progressive=True)),
     "JPEG without its end mark": (DCT, JPEG[:-2]),
     "JPEG with a trailer": (DCT, JPEG + b"scanner 7"),
+    "grey JPEG": (DCT, saved(Image.new("RGB", PICTURE.size, "grey"), "JPEG")),
+    "fax": (GROUP_4, fax()),
+    "fax without its end mark": (GROUP_4, fax()[:-3]),
+    "group 3 fax": (GROUP_3, fax("group3")),
     "packed JPEG": (RGB + b"/Filter[/FlateDecode/DCTDecode]", zlib.compress(JPEG)),
     "JPEG 2000": (b"/Filter/JPXDecode", JPX),
     "JPEG 2000 of two levels": (b"/Filter/JPXDecode", saved(PICTURE, "JPEG2000", num_resolutions=2)),
@@ -176,6 +186,11 @@ WHOLE_IMAGES = {
 }
 DAMAGED_IMAGES = {
     "cut JPEG": (DCT, JPEG[: len(JPEG) // 2]),
+    "cut JPEG with an end mark": (DCT, JPEG[: len(JPEG) // 2] + JPEG[-2:]),
+    "JPEG with a comment in its data": (DCT, JPEG[:2000] + b"\xff\xfe\0\2" + JPEG[2004:]),
+    "cut fax": (GROUP_4, fax()[: len(fax()) // 2]),
+    "fax without its last rows": (GROUP_4, fax()[:-99]),
+    "cut group 3 fax": (GROUP_3, fax("group3")[:900]),
     "cut packed JPEG": (RGB + b"/Filter[/FlateDecode/DCTDecode]", zlib.compress(JPEG[:2000])),
     "JPEG with a stray marker": (DCT, JPEG[:2000] + b"\xff\xc0\0\2" + JPEG[2004:]),
     "JPEG without a height": (DCT, JPEG.replace(b"\x08\0\xa0", b"\x08\0\0")[:-2] + b"\xff\xdc\0\4\0\xa0\xff\xd9"),

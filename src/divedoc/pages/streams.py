@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # A PDF's helper process seldom needs Pillow.
 
 INFLATE_STEP = 2**19  # bytes, which stay in the processor's cache
 MARKER = re.compile(rb"\xff([^\0\xff\xd0-\xd9])(..)", re.DOTALL)  # of a JPEG segment, with its length
+SCAN_END = re.compile(rb"\xff[^\0\xff\xd0-\xd7]")  # any marker but a restart
 FRAME_MARKERS, SCAN_MARKER, END_MARK = b"\xc0\xc1\xc2", 0xDA, b"\xff\xd9"
 RESTARTS = [bytes([0xFF, code]) for code in range(0xD0, 0xD8)]
 HEIGHT_AT_END = re.compile(rb"\xff\xdc\0\x04(..)\xff+\xd9", re.DOTALL)  # a DNL segment
@@ -47,12 +48,20 @@ def is_regular_jpeg(content: bytes) -> bool:
     return bool(has_only_scans) and content.rstrip(b"\0\r\n ").endswith(END_MARK)
 
 
-def decode_unended_jpeg(content: bytes, open_image: Callable[[IO[bytes]], Image]) -> Image | None:
-    """The image, if it lacks only its end mark: then it makes no difference which bytes are put after it."""
+def ends_in_grey(image: Image) -> bool:
+    """libjpeg fills the rest of an image with middle grey where a marker ends its data early."""
+    return set(image.crop((image.width - 1, image.height - 1, *image.size)).tobytes()[:3]) <= {127, 128}
+
+
+def decode_whole_jpeg(content: bytes, open_image: Callable[[IO[bytes]], Image]) -> Image | None:
+    """The image, if all its data is there: then it makes no difference which bytes are put in place of its end mark."""
+    last_scan = max((end for marker, _, end in _segments(content) if marker == SCAN_MARKER), default=len(content))
+    scan_end = SCAN_END.search(content, last_scan)
+    data = content[: scan_end.start()] if scan_end else content
     images = []
     for filler in (bytes(64), b"\xa5\x5a" * 32):
         ending = filler + filler.join(RESTARTS) + filler + END_MARK
-        images.append(open_image(io.BytesIO(content.removesuffix(b"\xff") + ending)))
+        images.append(open_image(io.BytesIO(data.rstrip(b"\xff") + ending)))
     is_alike = images[0].tobytes() == images[1].tobytes()
     return images[0] if is_alike and _finished_coefficients(content) >= 64 * len(images[0].getbands()) else None
 

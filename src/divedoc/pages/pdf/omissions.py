@@ -6,11 +6,12 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import cache, cached_property
 from itertools import product
 from typing import Any
 
 from ...base.errors import BadValue, shown
-from ..streams import decode_unended_jpeg, inflated_size, is_cut_jbig2, is_regular_jpeg, with_true_height
+from ..streams import decode_whole_jpeg, ends_in_grey, inflated_size, is_cut_jbig2, is_regular_jpeg, with_true_height
 
 try:  # Outside a `try`, transformers would refuse to load the repo where pypdfium2 is missing.
     import pypdfium2 as pdfium
@@ -24,9 +25,32 @@ TEXT_KEYS = {raw.FPDF_ANNOT_WIDGET: b"V", raw.FPDF_ANNOT_FREETEXT: b"Contents"}
 BORDER_SEGMENTS = 20  # A note's border and arrow have fewer, and letters that are drawn as outlines have more.
 DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)  # PDFium tells an image's bits a pixel only after converting it.
 JPX_LEVELS = 5  # how often an encoder halves a JPEG 2000 image by default
+FAX_END = re.compile(r"0{11}1.?0{11,}1.?0*$")  # in bits: a second end of line straight after the first
+FAX_STREAM = re.compile(rb"/CCITTFaxDecode\b.*?(?=\r\nendstream)", re.DOTALL)  # in a saved copy
 
 Size = tuple[int, int]
-Saved = Callable[[], bytes]  # gives the page's `saved_copy`
+
+
+class Rendering:
+    """A page's BGRx pixels, and what is worked out once for all its images. `save` gives its `saved_copy`."""
+
+    def __init__(self, size: Size, pixels: memoryview | bytearray, save: Callable[[], bytes]) -> None:
+        self.size, self.pixels, self.saved = size, pixels, cache(save)
+
+    @cached_property
+    def has_flat_grey(self) -> bool:
+        """Whether a sample of its pixels has a run of the grey that `ends_in_grey` looks for."""
+        return b"\x80\x80\x80\xff" * 3 in memoryview(self.pixels).cast("I")[::61].tobytes()
+
+    @cached_property
+    def has_whole_faxes(self) -> bool:
+        """Whether it looks the same with noise after each fax's data. That moves objects, so their index is cut off."""
+        padded = FAX_STREAM.sub(lambda stream: stream[0] + bytes(range(256)) * 8, self.saved())
+        thumbnails = []
+        for content in self.saved(), padded:
+            with closing(pdfium.PdfDocument(content.rpartition(b"startxref")[0])) as copy:
+                thumbnails.append(bytes(copy[0].render(512 / max(copy.get_page_size(0))).buffer))
+        return thumbnails[0] == thumbnails[1]
 
 
 def saved_copy(document: Any, page: int | None = None) -> bytes:
@@ -38,18 +62,18 @@ def saved_copy(document: Any, page: int | None = None) -> bytes:
         return stream.getvalue()
 
 
-def check_page(page: Any, size: Size, saved: Saved) -> None:
-    """For a page that has been rendered at this size. It may move the page's images, so it comes last."""
+def check_page(page: Any, rendering: Rendering) -> None:
+    """It may move the page's images, so it comes last."""
     with closing(page.get_textpage()) as text:
         _check_glyphs(_characters(text))
-    _check_images(page, size, saved, _objects(page, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject))
+    _check_images(page, rendering, _objects(page, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject))
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         annotation = raw.FPDFPage_GetAnnot(page, index)
         try:
             if not raw.FPDFAnnot_GetFlags(annotation) & (raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW):
                 parts = list(_objects(annotation, raw.FPDFAnnot_GetObjectCount, raw.FPDFAnnot_GetObject))
                 _check_typed_text(annotation, parts)
-                _check_images(page, size, saved, parts, is_nested=True)
+                _check_images(page, rendering, parts, is_nested=True)
         finally:
             raw.FPDFPage_CloseAnnot(annotation)
 
@@ -106,40 +130,43 @@ def _check_typed_text(annotation: Any, parts: list[Any]) -> None:
         _check_glyphs(product(NOT_ASCII.findall(text), run_of_font.values()))
 
 
-def _check_images(page: Any, size: Size, saved: Saved, objects: Iterable[Any], *, is_nested: bool = False) -> None:
+def _check_images(page: Any, rendering: Rendering, objects: Iterable[Any], *, is_nested: bool = False) -> None:
     for item in objects:
         kind = raw.FPDFPageObj_GetType(item)
         if kind == raw.FPDF_PAGEOBJ_FORM:
             members = _objects(item, raw.FPDFFormObj_CountObjects, raw.FPDFFormObj_GetObject)
-            _check_images(page, size, saved, members, is_nested=True)
+            _check_images(page, rendering, members, is_nested=True)
         elif kind == raw.FPDF_PAGEOBJ_IMAGE:
             image = pdfium.PdfObject(item, page=page, pdf=page.pdf)
             width, height = image.get_px_size()
-            if width and height and not _is_whole(image, size, saved, is_nested):
+            if width and height and not _is_whole(image, rendering, is_nested):
                 raise BadValue(
                     f"has an image of {width}x{height} pixels that is truncated or damaged, or that PDFium cannot "
                     "decode, so it would come out blank or in part; scan or export the page again"
                 )
 
 
-def _is_whole(image: Any, size: Size, saved: Saved, is_nested: bool) -> bool:
+def _is_whole(image: Any, rendering: Rendering, is_nested: bool) -> bool:
     codecs = image.get_filters(skip_simple=True)
     if "JPXDecode" in codecs:
-        return _decodes_as_jpx(image, size)
+        return _decodes_as_jpx(image, rendering.size)
     bits = image.get_metadata().bits_per_pixel  # 0 if no decoder starts on its header
     if not bits:
         return is_nested and not codecs  # Its colour space may be named in its form, where that call does not look.
     if "DCTDecode" in codecs:
-        return _is_whole_jpeg(bytes(image.get_data(decode_simple=True)))
+        return _is_whole_jpeg(image, rendering)
     if "JBIG2Decode" in codecs:
         with suppress(pdfium.PdfiumError):
             image.get_bitmap()  # Only decoding it again tells whether that fails.
             return not is_cut_jbig2(bytes(image.get_data(decode_simple=True)))
         return False
-    return bool(codecs) or _has_all_rows(image, bits, saved)  # A fax's data does not tell where it should end.
+    if codecs:  # A fax may end in a mark, but need not.
+        ending = bytes(image.get_data(decode_simple=True)).rstrip(b"\0\r\n")[-8:]
+        return bool(FAX_END.search(f"{int.from_bytes(ending, 'big'):064b}")) or rendering.has_whole_faxes
+    return _has_all_rows(image, bits, rendering.saved)
 
 
-def _has_all_rows(image: Any, bits: int, saved: Saved) -> bool:
+def _has_all_rows(image: Any, bits: int, saved: Callable[[], bytes]) -> bool:
     width, height = image.get_px_size()
     if image.get_filters() == ["FlateDecode"]:
         length, has_ended = inflated_size(bytes(image.get_data()), 10 * width * height)
@@ -159,13 +186,14 @@ def _has_all_rows(image: Any, bits: int, saved: Saved) -> bool:
     return 8 * row_bytes >= width * least_bits and (fits_exactly or (has_ended and is_depth_known))
 
 
-def _is_whole_jpeg(content: bytes) -> bool:
-    if is_regular_jpeg(content):
+def _is_whole_jpeg(image: Any, rendering: Rendering) -> bool:
+    content = bytes(image.get_data(decode_simple=True))
+    if is_regular_jpeg(content) and not (rendering.has_flat_grey and ends_in_grey(image.get_bitmap().to_pil())):
         return True
     from PIL.JpegImagePlugin import JpegImageFile
 
     with suppress(OSError, SyntaxError, ValueError):
-        return bool(decode_unended_jpeg(content, lambda stream: JpegImageFile(with_true_height(stream))))
+        return bool(decode_whole_jpeg(with_true_height(io.BytesIO(content)).read(), JpegImageFile))
     return False
 
 

@@ -10,14 +10,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...base.errors import BadValue
 from ...base.limits import check_aspect_ratio, check_file_pages
 from ...base.threads import hold_across_forks
-from .omissions import check_page, pdfium, saved_copy
+from .omissions import Rendering, check_page, pdfium, saved_copy
 
 PIXEL_BYTES = 4  # PDFium is quickest in its own order, BGRx.
 WHITE = 255, 255, 255, 255
@@ -105,7 +105,7 @@ class Reader:
                 arguments = bitmap, page, 0, 0, width, height, 0, pdfium.raw.FPDF_ANNOT
                 pdfium.raw.FPDF_RenderPageBitmap(*arguments)
                 pdfium.raw.FPDF_FFLDraw(page.formenv, *arguments)
-            check_page(page, (width, height), cache(partial(saved_copy, self.document, number)))
+            check_page(page, Rendering((width, height), self.pixels, partial(saved_copy, self.document, number)))
         return width, height
 
 

@@ -26,7 +26,7 @@ from ..orientation import (
     undoing_transpose,
 )
 from ..resolution import square_size
-from ..streams import decode_unended_jpeg, with_true_height
+from ..streams import decode_whole_jpeg, ends_in_grey, with_true_height
 from .png import PNG_SIGNATURE, check_pixel_data, decode_plain, png_header, without_bulky_metadata
 from .tiff_support import check_compression, check_planes
 
@@ -139,12 +139,15 @@ def _loaded(image: Image.Image) -> Image.Image:
         _load_tiff(image)
     if stream := _stream(image, "PNG"):
         check_pixel_data(stream.read())
+    jpeg = stream.read() if (stream := _stream(image, "JPEG")) else b""  # Loading may close the file.
     try:
         image.load()
     except OSError:
-        if (stream := _stream(image, "JPEG")) and (whole := decode_unended_jpeg(stream.read(), open_image)):
+        if jpeg and (whole := decode_whole_jpeg(jpeg, open_image)):
             return whole
         raise
+    if jpeg and ends_in_grey(image) and not decode_whole_jpeg(jpeg, open_image):
+        raise OSError("its data ends before its last row")
     return image
 
 
