@@ -7,6 +7,7 @@ import pickle
 import socket
 import subprocess
 import sys
+from unittest import mock
 
 import datasets
 import numpy as np
@@ -217,6 +218,47 @@ def test_huge_logits_are_computed_only_for_those_who_read_them(small, base, argu
     trainer.train()
     trainer.evaluate(ROWS)
     assert max(counts) == len("Me.You.")
+
+
+@pytest.fixture
+def compiled(arguments):
+    with mock.patch.dict(os.environ):  # The arguments leave their choices there.
+        yield lambda **given: arguments(torch_compile_backend="aot_eager", **given)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_compiled_model_learns_without_computing_huge_logits(small, base, compiled, bf16, tmp_path, monkeypatch):
+    monkeypatch.setattr("divedoc.model.modeling_dive.MOST_LOGITS", 0)
+    counts, trainer = count_logits(base), Trainer(base, compiled(**LEARN, bf16=bf16), small.collator(), ROWS)
+    trainer.train()
+    trainer.evaluate(ROWS)
+    assert max(counts) == len("Me.You.")
+    trainer.save_model(tmp_path / "tuned")
+    assert answers(small, load(tmp_path / "tuned")) == ANSWERS
+
+
+@pytest.mark.slow
+def test_label_smoothing_under_torch_compile_learns_or_is_refused(small, base, compiled):
+    try:
+        Trainer(base, compiled(**LEARN, label_smoothing_factor=0.1), small.collator(), ROWS).train()
+    except ValueError as error:  # Trainer does not look for the model's name inside the compiled wrapper.
+        assert "does not shift the labels" in str(error)
+    else:
+        assert answers(small, base) == ANSWERS
+
+
+def test_a_loss_of_one_s_own_must_shift_the_labels(small, base):
+    batch = small.collator()(ROWS)
+    labels = batch.pop("labels")
+
+    def learn(targets):
+        torch.nn.functional.cross_entropy(base(**batch).logits.transpose(1, 2), targets).backward()
+
+    learn(labels.roll(-1, 1))
+    base(**batch).logits.square().mean().backward()  # as distillation reads every position
+    with pytest.raises(ValueError, match="does not shift the labels"):
+        learn(labels)
 
 
 def test_lazy_logits_have_the_values_and_gradients_of_plain_ones(small, base, monkeypatch):

@@ -11,7 +11,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutpu
 
 from .configuration_dive import DIVEdocConfig
 from .modeling_dive_masks import attention_bias
-from .modeling_dive_prefix import check_answers_end, check_labels, check_questions, find_prefix
+from .modeling_dive_prefix import check_answers_end, check_labels, check_questions, check_shift, find_prefix
 
 # Later versions of transformers 5 renamed this argument.
 CACHE = (
@@ -103,7 +103,7 @@ class Backbone(nn.Module):
                 check_questions(self.config, input_ids, attention_mask, prefix)
                 if is_scored and token_type_ids is not None:
                     check_answers_end(self.config, input_ids, token_type_ids)
-        return self.language_model(
+        outputs = self.language_model(
             inputs_embeds=embeddings,
             attention_mask=attention_bias(attention_mask, prefix, length, embeddings.dtype),
             position_ids=attention_mask.long().cumsum(-1)[:, seen:],  # from 1, as in PaliGemma
@@ -111,6 +111,9 @@ class Backbone(nn.Module):
             **{CACHE: cache},
             **{name: True for name in ("output_attentions", "output_hidden_states") if kwargs.get(name)},
         )
+        if labels is None and prefix is not None and outputs.last_hidden_state.requires_grad:
+            check_shift(self.config, input_ids, prefix, outputs.last_hidden_state)
+        return outputs
 
 
 def check_context(config: DIVEdocConfig, attention_mask: Tensor) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo import config as dynamo_config
 from torch.utils._pytree import tree_map_only
 
 # What accelerate and DistributedDataParallel ask of, and do to, every output of a model, read or not.
@@ -42,6 +43,10 @@ class LazyLogits(Tensor):
             return cls.of(lambda: function(lazy.compute.__wrapped__()), like, lazy.shape)
         args, kwargs = tree_map_only(cls, lambda lazy: lazy.compute(), (args, kwargs or {}))
         return function(*args, **kwargs)
+
+
+# `torch.compile` would read the logits to trace them. Versions without this setting trace no subclass unasked.
+getattr(dynamo_config, "nontraceable_tensor_subclasses", set[type]()).add(LazyLogits)
 
 
 @torch.compiler.disable

@@ -123,6 +123,22 @@ def check_answers_end(config: DIVEdocConfig, input_ids: Tensor, token_type_ids: 
         )
 
 
+@torch.compiler.disable
+def check_shift(config: DIVEdocConfig, input_ids: Tensor, prefix: Tensor, hidden: Tensor) -> None:
+    """A caller's own loss shows in the gradient. Unshifted, it reads an answer's EOS and never the prefix's end."""
+    is_end = torch.isin(input_ids, input_ids.new_tensor(_token_ids(config, "eos_token_id"))) & ~prefix
+
+    def check(gradient: Tensor) -> None:
+        is_read = gradient.any(-1).to(prefix.device)
+        if is_read[is_end].any() and not is_read[prefix].any():
+            raise ValueError(
+                "the loss does not shift the labels, so the model would learn to copy its input; Trainer has this "
+                "fault where label_smoothing_factor meets torch_compile, so leave one of them out"
+            )
+
+    hidden.register_hook(check)
+
+
 def _token_ids(config: DIVEdocConfig, name: str) -> list[int]:
     """`Trainer` copies the tokenizer's BOS and EOS to the top of the config, and TRL to its text part."""
     ids: list[int] = []
