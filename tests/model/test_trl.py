@@ -76,6 +76,7 @@ def test_assistant_only_loss_leaves_later_questions_out(small, base, tmp_path):
         ("no newline", {}, "or the newline"),
         ("no EOS", {}, "would not learn to stop"),
         ("completion", {"max_length": 3}, "max_length=None"),
+        ("messages", {"max_length": 12}, "max_length=None"),
     ],
 )
 def test_rows_that_would_teach_another_format_are_refused(base, form, options, cause, tmp_path):

@@ -12,13 +12,17 @@ from transformers import BatchFeature
 from ..base.errors import each_row
 from ..base.tensors import Numbers, as_array
 from ..pages.documents import Page, PageSource, open_rows
-from ..tokens.segments import IGNORED, PREFIX, FillValues, PromptFormat, Row, to_batch
+from ..tokens.segments import IGNORED, PREFIX, FillValues, PromptFormat, Row, row_length, to_batch
 from .call import Call
 
 LABELS: FillValues = {"labels": IGNORED}
 DROPS_PAGES = (
     "an image is an open TIFF of several pages, and only its first would be learned; pass the file "
     "(in a dataset, cast its column to Image(decode=False)), or image.copy() for that page alone"
+)
+CUTS_TEXT = (
+    "max_length cuts a row's text, which would be learned as if it were whole; under TRL, set max_length=None, "
+    "and elsewhere keep the labels that the processor gives"
 )
 
 
@@ -51,7 +55,7 @@ class BatchRow:
 class Batch(BatchFeature):
     """TRL and many collators assign a copy of the ids as the labels. The model sees its prefix, so that is left out."""
 
-    drops_pages = False
+    drops_pages = cuts_text = False
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "labels" and self.drops_pages:
@@ -61,6 +65,8 @@ class Batch(BatchFeature):
         if name != "input_ids" and all(torch.is_tensor(each) and each.shape == tensors[0].shape for each in tensors):
             ids, types, labels = map(as_array, tensors)  # Torch's threads would hang after a fork.
             if (copied := (labels == ids) & (types == PREFIX) & (types != PREFIX).any(-1, keepdims=True)).any():
+                if self.cuts_text:  # TRL truncates unasked.
+                    raise ValueError(CUTS_TEXT)
                 self.data["labels"] = torch.from_numpy(np.where(copied, IGNORED, labels)).to(tensors[-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,6 +111,7 @@ def make_batch(rows: Sequence[BatchRow], call: Call, columns: FillValues) -> Bat
         data["pixel_values"] = call.image_processor.pixel_values(pages, call.settings, call.options)
     batch = PaliGemmaBatch() if call.settings.layout == "stretch" else Batch()
     batch.data, batch.drops_pages = data, any(row.drops_pages for row in rows)
+    batch.cuts_text = any(row_length(row.tokens) > (call.options.max_length or np.inf) for row in rows)
     if batch.drops_pages and "labels" in data:
         raise ValueError(DROPS_PAGES)
     return batch
