@@ -44,6 +44,7 @@ REFUSALS = """
         (claims(10**6), "", "10,000 a file"),
         (claims(9000), "", "32 a row"),
         (endless, "", "10,000 a file"),
+        ("data:," + "%20" * 3_000_000, "", "1,000,000 percent escapes"),
         ("/dev/zero", "", "not a regular file"),
         ([[page] * 33], "", "32 a row"),
         (page, "x" * 1_000_001, "1,000,000 a row"),

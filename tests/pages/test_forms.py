@@ -3,6 +3,7 @@
 import base64
 import io
 import struct
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ FORMS = {
     "bytearray": (bytearray(PNG), CLEAN),
     "open file": (io.BytesIO(PNG), CLEAN),
     "datasets dict": ({"bytes": PNG, "path": "elsewhere.png"}, CLEAN),
+    "data URL with percent escapes": ("data:image/png," + quote(PNG), CLEAN),
     "data URL": ("data:image/png;base64," + base64.b64encode(PNG).decode(), CLEAN),
     "BMP": (saved(CLEAN, "BMP"), CLEAN),
     "GIF": (saved(CLEAN, "GIF"), CLEAN),

@@ -21,6 +21,7 @@ from ..base.errors import BadValue, InputError
 from ..base.limits import DOWNLOAD_SECONDS, MAX_DOWNLOAD_BYTES
 
 MAX_REDIRECTS = 10
+MAX_ESCAPES = 1_000_000  # in a data URL; before Python 3.12, each takes some 200 bytes to decode
 REDIRECTS = (301, 302, 303, 307, 308)
 PORTS = {"http": 80, "https": 443}
 # IPv6 ranges whose last 32 bits are the IPv4 address that is reached: compatible, mapped, translated and NAT64.
@@ -31,6 +32,8 @@ def download(url: str, allowed_hosts: Collection[str]) -> bytes:
     try:
         if url[:5].lower() != "data:":
             return Transfer(allowed_hosts).run(url)
+        if url.count("%") > MAX_ESCAPES:
+            raise BadValue(f"is over the limit of {MAX_ESCAPES:,} percent escapes; encode its content in base64")
         _check_size(len(url) // 3)  # A byte takes three characters at the most, as in %20.
         with urlopen(url) as response:
             content = response.read()
