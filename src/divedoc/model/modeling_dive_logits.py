@@ -33,6 +33,7 @@ class LazyLogits(Tensor):
         return lazy
 
     @classmethod
+    @torch.compiler.disable
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in DESCRIPTIONS:
             return super().__torch_function__(function, types, args, kwargs)
