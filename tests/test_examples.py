@@ -69,6 +69,7 @@ def test_ray_extracts_as_extract_does(toy, tmp_path):
     assert lines_of(tmp_path / "ray.jsonl") == expected and len(expected) == 10
 
 
+@pytest.mark.slow
 def test_ray_shards_equal_one_process_and_bad_rows_are_listed(p, tmp_path):
     pytest.importorskip("ray")
     parquet = pytest.importorskip("pyarrow.parquet")

@@ -37,6 +37,7 @@ def push(hub, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_fine_tune_s_processor_is_pushed_beside_it_and_loads_by_the_printed_text(hub, tmp_path):
     processor = tiny(size=(48, 64))
     processor.tokenizer.add_tokens(["<cell>"])
