@@ -66,6 +66,8 @@ def test_assistant_only_loss_leaves_later_questions_out(small, base, tmp_path):
     rows = datasets.Dataset.from_list([{"images": [WHITE], "messages": chat}])
     theirs = sft(base, rows, tmp_path, assistant_only_loss=True).data_collator(list(rows))
     assert torch.equal(theirs["labels"], small.collator()([{"image": WHITE, "messages": chat}]).labels)
+    with pytest.raises(ValueError, match="max_length=None"):
+        sft(base, rows, tmp_path, assistant_only_loss=True, max_length=16).train()
 
 
 @pytest.mark.parametrize(

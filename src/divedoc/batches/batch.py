@@ -55,11 +55,12 @@ class BatchRow:
 class Batch(BatchFeature):
     """TRL and many collators assign a copy of the ids as the labels. The model sees its prefix, so that is left out."""
 
-    drops_pages = cuts_text = False
+    cuts_text = False
+    refusal: str | None = None  # why no labels may be assigned at all
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if name == "labels" and self.drops_pages:
-            raise ValueError(DROPS_PAGES)
+        if name == "labels" and self.refusal:
+            raise ValueError(self.refusal)
         super().__setitem__(name, value)
         tensors = [self.get(key) for key in ("input_ids", "token_type_ids", "labels")]
         if name != "input_ids" and all(torch.is_tensor(each) and each.shape == tensors[0].shape for each in tensors):
@@ -110,8 +111,10 @@ def make_batch(rows: Sequence[BatchRow], call: Call, columns: FillValues) -> Bat
     if pages := [page for row in rows for page in row.pages]:
         data["pixel_values"] = call.image_processor.pixel_values(pages, call.settings, call.options)
     batch = PaliGemmaBatch() if call.settings.layout == "stretch" else Batch()
-    batch.data, batch.drops_pages = data, any(row.drops_pages for row in rows)
+    batch.data, batch.refusal = data, DROPS_PAGES if any(row.drops_pages for row in rows) else None
+    if batch.refusal and "labels" in data:
+        raise ValueError(batch.refusal)
     batch.cuts_text = any(row_length(row.tokens) > (call.options.max_length or np.inf) for row in rows)
-    if batch.drops_pages and "labels" in data:
-        raise ValueError(DROPS_PAGES)
+    if batch.cuts_text and "assistant_masks" in data:  # TRL masks its copy of the ids before it assigns it.
+        batch.refusal = batch.refusal or CUTS_TEXT
     return batch
