@@ -100,7 +100,7 @@ def check_labels(labels: Tensor, prefix: Tensor) -> None:
 def check_questions(config: DIVEdocConfig, input_ids: Tensor, attention_mask: Tensor, prefix: Tensor) -> None:
     """On rows of another format the loss would fall, but the model would not answer the processor's prompts."""
     question, answer = prefix & attention_mask.bool(), ~prefix & attention_mask.bool()
-    is_start = torch.isin(input_ids, input_ids.new_tensor(_token_ids(config, "bos_token_id")))
+    is_start = _is_token(config, input_ids, "bos_token_id")
     is_well_formed = (question & is_start).any(1)
     if config.separator_token_id is not None:
         answer_start = answer.long().argmax(1, keepdim=True)
@@ -115,7 +115,7 @@ def check_questions(config: DIVEdocConfig, input_ids: Tensor, attention_mask: Te
 @torch.compiler.disable
 def check_answers_end(config: DIVEdocConfig, input_ids: Tensor, token_type_ids: Tensor) -> None:
     answer = token_type_ids != 0
-    is_end = torch.isin(input_ids, input_ids.new_tensor(_token_ids(config, "eos_token_id")))
+    is_end = _is_token(config, input_ids, "eos_token_id")
     if rows := (answer.any(1) & ~(answer & is_end).any(1)).nonzero().flatten().tolist():
         raise ValueError(
             f"row {rows[0]} has an answer without an EOS, so the model would not learn to stop; under TRL, write the "
@@ -126,7 +126,7 @@ def check_answers_end(config: DIVEdocConfig, input_ids: Tensor, token_type_ids: 
 @torch.compiler.disable
 def check_shift(config: DIVEdocConfig, input_ids: Tensor, prefix: Tensor, hidden: Tensor) -> None:
     """A caller's own loss shows in the gradient. Unshifted, it reads an answer's EOS and never the prefix's end."""
-    is_end = torch.isin(input_ids, input_ids.new_tensor(_token_ids(config, "eos_token_id"))) & ~prefix
+    is_end = _is_token(config, input_ids, "eos_token_id") & ~prefix
 
     def check(gradient: Tensor) -> None:
         is_read = gradient.any(-1).to(prefix.device)
@@ -137,6 +137,10 @@ def check_shift(config: DIVEdocConfig, input_ids: Tensor, prefix: Tensor, hidden
             )
 
     hidden.register_hook(check)
+
+
+def _is_token(config: DIVEdocConfig, input_ids: Tensor, name: str) -> Tensor:
+    return torch.isin(input_ids, input_ids.new_tensor(_token_ids(config, name)))
 
 
 def _token_ids(config: DIVEdocConfig, name: str) -> list[int]:
