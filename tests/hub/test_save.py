@@ -61,9 +61,8 @@ def test_a_saved_folder_loads_in_a_fresh_process_with_only_its_own_code(python, 
     processor.region_frame, processor.tokenizer.padding_side = "canvas", "right"
     processor.tokenizer.add_tokens(["<cell>"])
     processor.save_pretrained(tmp_path / "a")
-    result = run_python(
-        LOAD_AND_SAVE, tmp_path / "a", tmp_path / "b", python=python, HF_MODULES_CACHE=tmp_path / "modules"
-    )
+    environment = {"HF_MODULES_CACHE": tmp_path / "modules", "PYTHONPATH": ""}
+    result = run_python(LOAD_AND_SAVE, tmp_path / "a", tmp_path / "b", python=python, **environment)
     assert result.stderr == ""
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
     loaded = DIVEdocProcessor.from_pretrained(tmp_path / "b")

@@ -77,3 +77,8 @@ def test_the_preview_draws_regions_where_they_are_on_the_page(tmp_path):
 def test_failures_are_one_line(arguments, message):
     line = command(*arguments)
     assert line.startswith("divedoc: ") and message in line and "\n" not in line
+
+
+def test_a_command_ends_with_nothing_on_standard_error():
+    code = "from divedoc.tools.cli import main; main()"
+    assert run_python(code, "encode", SAMPLE, "--question", "Total?", PYTHONPATH="").stderr == ""

@@ -46,7 +46,7 @@ def test_a_port_in_use_shows_before_the_model_is_loaded(tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
 def test_the_command_serves_and_finishes_its_requests_on_sigterm(toy, expected):
     options = "--model", toy, "--port", "0", "--max-new-tokens", "40", "--max-pages", "4", "--api-key", "s3cret"
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": os.environ | {"PYTHONPATH": ""}}
     with subprocess.Popen([sys.executable, "-m", "divedoc", "serve", *options], **pipes) as process:
         try:
             port = int(process.stdout.readline().removeprefix("Serving at http://127.0.0.1:"))
@@ -62,3 +62,4 @@ def test_the_command_serves_and_finishes_its_requests_on_sigterm(toy, expected):
             process.kill()
     assert reply["answer"] == expected(TIFF, "Who?", max_new_tokens=40).text and process.returncode == 0
     assert "in float32, with the embedded vocabulary" in log and "Traceback" not in log and "s3cret" not in log
+    assert "Finished server process" in log.splitlines()[-1]

@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs, so that `--help` answers without loading torch."""
 
-import atexit
 import gc
 import io
 import os
@@ -36,9 +35,8 @@ def choose_progress_bars(context: typer.Context) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
-        # This runs as its own process. Collecting garbage less often saves 2 s on importing torch and on exit.
+        # This runs as its own process. Collecting garbage less often speeds up the import of torch.
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it has a code page that lacks most letters.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

@@ -1,5 +1,6 @@
 """Load a checkpoint, and serve it until the process is told to stop."""
 
+import atexit
 import copy
 import gc
 import signal
@@ -48,6 +49,7 @@ def serve_forever(app: Starlette, listener: socket.socket) -> None:
     """On SIGTERM or Ctrl-C, uvicorn stops listening and finishes the requests that it has taken."""
     # The command line makes garbage collection rare, to start quickly. Here that would keep old requests in memory.
     gc.freeze()
+    atexit.register(gc.unfreeze)  # Otherwise Triton, which torch loads, prints a list of leaks.
     gc.set_threshold(PYTHON_GC_THRESHOLD)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises the signal again once it has finished.
     host, port = listener.getsockname()[:2]
