@@ -22,7 +22,7 @@ CHECK = """
 import sys
 sys.path[:] = filter(None, sys.path)  # Otherwise a file in the current folder could shadow a library.
 import atexit, gc, pathlib
-gc.set_threshold(200_000)  # As in `cli.main`, these save seconds.
+gc.set_threshold(200_000)  # These two save about a second.
 atexit.register(gc.freeze)
 try:
     exec(sys.argv[1])
@@ -31,7 +31,9 @@ try:
         check_cases(processor, pathlib.Path(sys.argv[2]))
     processor.verify()
 except Exception as error:
-    sys.exit(" ".join(str(error).split()) or type(error).__name__)
+    cause = " ".join(str(error).split()) or type(error).__name__
+    pathlib.Path(sys.argv[3]).write_text(cause, "utf-8", "replace")
+    sys.exit(1)
 """
 
 
@@ -97,15 +99,18 @@ def _unlocked_files(release: Repo) -> dict[str, bytes]:
 def _run_check(load: str, cases: Path | None, scratch: Path) -> None:
     # An empty module cache, since transformers 4 would reuse the modules of any folder with the same name.
     environment = os.environ | {"HF_MODULES_CACHE": str(scratch / "modules")}
+    report = scratch / "cause.txt"  # not standard error, to which libraries write as the process ends
+    report.write_text("")
     result = subprocess.run(
-        [sys.executable, "-c", CHECK, load, cases.absolute() if cases else ""],
+        [sys.executable, "-c", CHECK, load, cases.absolute() if cases else "", report],
         env=environment,
         capture_output=True,
         text=True,
         check=False,
     )
     if result.returncode:
-        cause = (result.stderr.strip() or f"the check died with status {result.returncode}").splitlines()[-1]
+        last_words = (result.stderr.strip() or f"the check died with status {result.returncode}").splitlines()[-1]
+        cause = report.read_text("utf-8") or last_words
         raise ValueError(cause if library_versions() in cause else f"loading failed on {library_versions()}: {cause}")
 
 
