@@ -1,3 +1,5 @@
+import atexit
+import gc
 import json
 import os
 import socket
@@ -26,6 +28,11 @@ settings.load_profile("seeded")
 
 STARTUP = Path(__file__).parent / "startup"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+atexit.unregister(gc.freeze)  # pytest's workers run that start-up file too, and their standard error is shown.
+
+# The Hub's client cannot connect if this time limit is more than 24 days, which some mirrors set to mean "never".
+huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT = min(huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT, 3600)
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT)
 
 
 def pytest_collection_modifyitems(items):

@@ -209,7 +209,7 @@ def test_the_ways_of_macos_and_windows(p, idle, monkeypatch):
     """They share a temporary file, and measure memory through psutil."""
     expected = pixels(p, TEXT)
     idle.pop().stop()
-    monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.delattr(os, "memfd_create", raising=False)
     monkeypatch.setattr(
         helpers, "START", "import pathlib; pathlib.Path.read_bytes = lambda _: open('')" + helpers.START
     )
