@@ -45,8 +45,8 @@ def as_shown(page: Image.Image) -> Image.Image:
 
 
 def main() -> None:
-    if not (transformers.__version__.startswith("4.57.") and PIL.__version__.startswith("11.1.")):
-        sys.exit("other versions give other pixels; run this on transformers 4.57 with Pillow 11.1")
+    if not (transformers.__version__.startswith("4.57.") and PIL.__version__.startswith(("11.1.", "11.3."))):
+        sys.exit("other versions give other pixels; run this on transformers 4.57 with Pillow 11.1 or 11.3")
     stock = {name: transformers.DonutImageProcessor(size=size) for name, size in VARIANTS.items()}
     for edge in PALIGEMMA_EDGES:
         stock[f"paligemma-{edge}"] = transformers.SiglipImageProcessor(size={"height": edge, "width": edge})

@@ -20,9 +20,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.10", "3.13"]
+        python: ["3.14", "3.15"]
         transformers: ["==4.57.*", "==5.0.*", ""]
-        pillow: ["==11.1.*", ""]
+        pillow: ["==11.3.*", ""]
+        exclude:
+          - { python: "3.15", pillow: "==11.3.*" } # It has no build for that Python.
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -40,7 +42,7 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: bash .ci/run
 
   release:
@@ -52,7 +54,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.13"
+          python-version-file: .python-version
       - run: pip install .
       - run: divedoc push "$HUB_REPO" --version "$GITHUB_REF_NAME" --variant "$VARIANT"
         env:

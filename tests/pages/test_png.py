@@ -5,7 +5,6 @@ import struct
 import sys
 import zlib
 
-import kornia_rs
 import numpy as np
 import pytest
 from helpers import noise, saved
@@ -87,6 +86,7 @@ def test_with_and_without(p, kind, monkeypatch):
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
 def test_kornia_rs_decodes_a_plain_file(p, mode, monkeypatch):
+    kornia_rs = pytest.importorskip("kornia_rs")
     image, calls, decode = IMAGE.convert("RGB").convert(mode), [], kornia_rs.io.decode_image_png_u8
     monkeypatch.setattr(kornia_rs.io, "decode_image_png_u8", lambda *given: calls.append(1) or decode(*given))
     monkeypatch.setattr("PIL.PngImagePlugin.PngImageFile.load", lambda _: pytest.fail("Pillow decoded it"))

@@ -97,8 +97,8 @@ To pin a version, load it like this, which works on transformers 4 and 5, for pr
 | Vocabulary | `{processor.vocabulary_name}` |
 | Image settings | `{lock.pins["image_settings"]}` |
 
-It needs transformers 4.57 or 5, torch and Pillow. Install `numba`, `kornia-rs` and `deflate` for full speed, and
-`pypdfium2` to read PDFs.
+It needs Python 3.14 or later, transformers 4.57 or 5, torch and Pillow.
+Install `numba`, `kornia-rs` and `deflate` for full speed, and `pypdfium2` to read PDFs.
 
 {SIDE_EFFECTS}
 ## Licence
