@@ -21,6 +21,7 @@ def test_replicas_on_ray_serve_answer_as_one_server_does(toy, expected, tmp_path
     program = [sys.executable, ROOT / "examples/ray_serve.py", *map(str, options)]
     # Without this file Ray asks the cloud providers' metadata addresses where it runs, even with reporting off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job and its children ignore it.
     with tempfile.TemporaryDirectory() as short_path:  # for Ray's sockets
         environment = os.environ | {
             "HOME": str(tmp_path),
