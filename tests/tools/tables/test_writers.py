@@ -40,7 +40,7 @@ def test_text_stays_text_in_cells_and_headers(suffix, tmp_path):
 
 def test_a_csv_opens_safely_in_an_excel_of_any_language(tmp_path):
     write_table(tmp_path / "a.csv", ["é"], [{"é": "a;=1;-5\n=2"}, {"é": "a\0"}])
-    assert (tmp_path / "a.csv").read_bytes() == "\ufeffé\r\n\"a;'=1;-5\n'=2\"\r\na\\x00\r\n".encode()
+    assert (tmp_path / "a.csv").read_bytes() == "\ufeffé\r\n\"a;'=1;-5\n'=2\"\r\na\0\r\n".encode()
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def _csv_cell(value: object) -> object:
     """
     if value is None or isinstance(value, (int, float)):
         return value
-    text = _as_text(value).replace("\0", r"\x00")  # Python 3.10's csv module cannot write or read NUL.
+    text = _as_text(value)
     return FORMULA_START.sub(lambda start: "" if SIGNED_AMOUNT.match(text, start.start()) else "'", text)
 
 
