@@ -19,7 +19,7 @@ def load(request):
     return lambda: request.param.from_pretrained(ROOT, trust_remote_code=True, size=600, image_seq_length=4)
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", "forkserver", "spawn"])
 def test_data_loader_workers(load, start):
     collate = load().collator()
     expected = [collate(ROWS[:2]), collate(ROWS[2:])]
