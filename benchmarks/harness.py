@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import transformers
@@ -20,8 +20,6 @@ from divedoc.tools.release.build import build_release
 WARM_UP_SECONDS = 0.05  # outlasts the spinning of the threads that torch leaves behind the peer
 QUESTION = "<image>What is the total amount due?"
 RATIO_HEADER = ["Work", "divedoc, ms", "Peer, ms", "Ratio", "Target"]
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Bench:
     peer: Any
 
     @classmethod
-    def prepare(cls, data: Path | None, scratch: Path) -> "Bench":
+    def prepare(cls, data: Path | None, scratch: Path) -> Bench:
         """With a data folder, its real pages and Gemma's vocabulary; without, drawn pages and the embedded one."""
         tokenizer = "embedded"
         if data:
@@ -89,7 +87,7 @@ def drawn_files(folder: Path) -> list[Path]:
     return files
 
 
-def race_over(
+def race_over[Item](
     items: Sequence[Item], *contestants: Callable[[Item], Any], rounds: int = 7, keep_all: bool = False
 ) -> list[list[float]]:
     """For each item, each contestant's median milliseconds.

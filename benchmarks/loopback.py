@@ -23,7 +23,7 @@ class Request(NamedTuple):
     body: Any = None
     headers: Mapping[str, str] = {}
 
-    def with_headers(self, **headers: str) -> "Request":
+    def with_headers(self, **headers: str) -> Request:
         return self._replace(headers={**self.headers, **headers})
 
 

@@ -163,7 +163,7 @@ def many_clients(bench: Bench, count: int = 2000, rounds: int = 5) -> str:
     return table(header, rows)
 
 
-def start_server(folder: Path) -> "subprocess.Popen[str]":
+def start_server(folder: Path) -> subprocess.Popen[str]:
     options = ["--model", folder, "--port", 0, "--max-new-tokens", NEW_TOKENS, "--max-body-mib", 1]
     program = [sys.executable, "-m", "divedoc", "serve", *map(str, options)]
     return subprocess.Popen(program, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)

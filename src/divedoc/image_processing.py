@@ -1,7 +1,5 @@
 """DIVE-Doc's image processor: the training pipeline's settings and bits, behind transformers' interface."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial

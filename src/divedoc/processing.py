@@ -3,8 +3,6 @@
 This file is the front. Each method names its options, and hands over to the module that does the job.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial

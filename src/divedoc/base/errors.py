@@ -3,9 +3,7 @@
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
 class InputError(Exception):
@@ -40,7 +38,7 @@ def naming(subject: str) -> Iterator[None]:
         raise
 
 
-def each_row(build: Callable[..., Result], *columns: Sequence[Any]) -> list[Result]:
+def each_row[Result](build: Callable[..., Result], *columns: Sequence[Any]) -> list[Result]:
     """`build` applied to each row's values. Its errors name the row."""
     results = []
     for index, values in enumerate(zip(*columns, strict=True)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
@@ -10,8 +10,6 @@ from .errors import shown
 from .limits import check_count
 from .settings import SETTING_NAMES
 from .tensors import Device, DType
-
-Choice = TypeVar("Choice")
 
 PADDINGS = {
     None: None,
@@ -124,7 +122,7 @@ def tensor_kind(return_tensors: object) -> str | None:
     return _choice("return_tensors", return_tensors, TENSOR_KINDS)
 
 
-def _choice(name: str, value: object, choices: Mapping[Any, Choice]) -> Choice:
+def _choice[Choice](name: str, value: object, choices: Mapping[Any, Choice]) -> Choice:
     value = getattr(value, "value", value)  # transformers has an enum for each of these
     if not isinstance(value, Hashable) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {shown(value)}")

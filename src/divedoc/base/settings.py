@@ -1,7 +1,5 @@
 """The image settings, checked once and frozen."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from contextlib import suppress

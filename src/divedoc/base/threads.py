@@ -7,10 +7,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
-from typing import TypeVar
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _FIRST_PROCESS = os.getpid()
 _thread = threading.local()
@@ -22,7 +18,7 @@ def _pool(_process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="divedoc")
 
 
-def share(jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads: int) -> None:
+def share[Job](jobs: Iterable[Job], worker: Callable[[Iterator[Job]], None], threads: int) -> None:
     """Run `worker` on up to `threads` threads, the caller's among them. Each draws from the one queue of jobs."""
     queue = deque(jobs)
 
@@ -61,7 +57,7 @@ def active_threads() -> int:
     return getattr(_thread, "active", 1)
 
 
-def for_each(jobs: Iterable[Job], do: Callable[[Job], None], threads: int) -> None:
+def for_each[Job](jobs: Iterable[Job], do: Callable[[Job], None], threads: int) -> None:
     def worker(drawn: Iterator[Job]) -> None:
         for job in drawn:
             do(job)
@@ -69,7 +65,7 @@ def for_each(jobs: Iterable[Job], do: Callable[[Job], None], threads: int) -> No
     share(jobs, worker, threads)
 
 
-def prefetched(jobs: Iterable[Job], do: Callable[[Job], Result]) -> Generator[tuple[Job, Future[Result]], None, None]:
+def prefetched[Job, Result](jobs: Iterable[Job], do: Callable[[Job], Result]) -> Generator[tuple[Job, Future[Result]]]:
     """Each job with its future, in order. A helper thread does the next job while the caller works on this one."""
     started: deque[tuple[Job, Future[Result]]] = deque()
     with ThreadPoolExecutor(1, thread_name_prefix="divedoc-prefetch") as helper:
@@ -90,13 +86,13 @@ def spans(stop: int, step: int, start: int = 0) -> list[tuple[int, int]]:
     return [(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
-def hold_across_forks(lock: "threading.Lock | threading.RLock") -> None:
+def hold_across_forks(lock: threading.Lock | threading.RLock) -> None:
     """Make a fork wait for the lock. The child would never see another thread release it."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
-def fork_safe(work: Callable[[], Result]) -> Result:
+def fork_safe[Result](work: Callable[[], Result]) -> Result:
     """Run torch's arithmetic. A forked child's main thread would wait for helpers that it has not inherited."""
     if os.getpid() == _FIRST_PROCESS:
         return work()

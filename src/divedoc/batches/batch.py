@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -33,11 +33,8 @@ class Text(Protocol):
         """Its tokens, after those of so many pages. Only words that are split into windows give more than one row."""
 
 
-TextKind = TypeVar("TextKind", bound=Text, covariant=True)
-
-
 @dataclass(frozen=True)
-class Example(Generic[TextKind]):
+class Example[TextKind: Text]:
     """The form that every entry point gives its input: pages not yet opened, and text not yet tokenised."""
 
     sources: Sequence[PageSource]

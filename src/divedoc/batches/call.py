@@ -1,7 +1,5 @@
 """All that one call needs: the processor's current settings, overridden by the call's options."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Ask each question about each page of a document, and keep the most confident answer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple

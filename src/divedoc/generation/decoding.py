@@ -19,7 +19,7 @@ def prompt_ids(inputs: Inputs) -> np.ndarray:
     ids = inputs["input_ids"] if isinstance(inputs, Mapping) else inputs
     try:
         return np.atleast_2d(as_array(ids, np.int64))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("inputs must be the padded batch that was passed to generate") from None
 
 

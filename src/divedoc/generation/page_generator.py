@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,12 +103,12 @@ class PageGenerator:
     def parts(self, page: Document) -> list[Part]:
         return decode_parts(page, self.call.settings, split=self.split_long_pages)
 
-    def replies(self, work: Work) -> Generator[list[Reply] | InputError, None, None]:
+    def replies(self, work: Work) -> Generator[list[Reply] | InputError]:
         """For each text on each page, in order: a reply from each part of the page, or the error that it met."""
         pages = prefetched(work, lambda job: self.parts(job[0]))
         prompts = (prompt for (_, texts), decoding in pages for prompt in self._prompts(decoding, texts))
         with closing(pages), _running(self.model):
-            while batch := list(islice(prompts, self.batch_size)):
+            for batch in batched(prompts, self.batch_size, strict=False):
                 replies = iter(self._generate([prompt for prompt in batch if isinstance(prompt, Prompt)]))
                 for prompt in batch:
                     if isinstance(prompt, InputError):
@@ -162,7 +162,7 @@ class PageGenerator:
             origins = torch.arange(len(ids), device=ids.device)[:, None].expand_as(ids)
         steps = zip(output.logits, origins.T, ids.T, strict=False)
         scores = torch.stack([logits.float().log_softmax(-1)[rows, chosen] for logits, rows, chosen in steps], 1)
-        return list(map(self._reply, lengths, ids.tolist(), origins.tolist(), scores.cpu()))
+        return list(map(self._reply, lengths, ids.tolist(), origins.tolist(), scores.cpu(), strict=True))
 
     def _reply(self, prompt_length: int, ids: list[int], origins: Sequence[int], scores: torch.Tensor) -> Reply:
         """`scores` are the tokens' log-probabilities. A beam that has ended has negative origins."""

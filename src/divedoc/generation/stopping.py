@@ -1,7 +1,5 @@
 """Stop words for `generate`."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass

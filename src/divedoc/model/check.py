@@ -1,11 +1,9 @@
 """Check that a model was made for the tensors that a processor gives."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoConfig, PretrainedConfig
@@ -14,7 +12,7 @@ from ..base.settings import Settings
 from ..tokens.segments import PromptFormat
 from ..tokens.vocabulary import Vocabulary
 
-ModelOrConfig: TypeAlias = torch.nn.Module | PretrainedConfig | Mapping[str, Any]
+type ModelOrConfig = torch.nn.Module | PretrainedConfig | Mapping[str, Any]
 OTHER_VOCABULARY = "use the tokenizer that the model was trained with, such as get_processor's"
 
 

@@ -1,6 +1,6 @@
 """DIVE-Doc's config, in the layout of the published checkpoints."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from transformers import DonutSwinConfig, GemmaConfig, PretrainedConfig
 
@@ -8,7 +8,7 @@ MAPPINGS = ("linear_projection", "bilinear", "bicubic", "nearest-exact")
 OWN_MODULES = ("configuration_dive", "modeling_dive", "modeling_stub")
 PALIGEMMA_IMAGE_ID, PALIGEMMA_NEWLINE_ID = 257152, 108
 
-Nested: TypeAlias = PretrainedConfig | dict[str, Any] | None
+type Nested = PretrainedConfig | dict[str, Any] | None
 
 
 def _nested(kind: type[PretrainedConfig], given: Any) -> PretrainedConfig:

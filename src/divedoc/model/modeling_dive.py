@@ -3,8 +3,6 @@
 The modules have the names of the published checkpoints' weights, so no version of transformers has to rename any.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Logits that are computed only if something reads them. Those of one full-size row take four gigabytes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

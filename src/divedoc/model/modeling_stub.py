@@ -1,7 +1,7 @@
 """DIVE-Doc at toy size, with random weights, for testing a pipeline end to end without the real ones."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch
 from transformers import ProcessorMixin
@@ -21,8 +21,6 @@ ENCODER = {"embed_dim": 16, "depths": [1, 1], "num_heads": [1, 2], "window_size"
 ENCODER_STRIDE, ENCODER_WIDTH = 8, 32
 DECODER = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 1}
 LEAST_CONTEXT, CONTEXT_PAGES = 8192, 16  # Random weights suit any length, so rows of several pages can be tried.
-
-Stub = TypeVar("Stub", bound="Toy")
 
 
 def toy_config(processor: ProcessorMixin, hidden_size: int, **fields: Any) -> DIVEdocConfig:
@@ -61,9 +59,7 @@ def toy_config(processor: ProcessorMixin, hidden_size: int, **fields: Any) -> DI
 
 class Toy:
     @classmethod
-    def from_processor(
-        cls: type[Stub], processor: ProcessorMixin, seed: int = 0, hidden_size: int = 64, **config: Any
-    ) -> Stub:
+    def from_processor(cls, processor: ProcessorMixin, seed: int = 0, hidden_size: int = 64, **config: Any) -> Self:
         """Random weights, sized for a processor. `config` takes further fields, such as `id2label`."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

@@ -1,7 +1,5 @@
 """A decoded page, as the pixel side reads it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Open any source as a document, whose pages are decoded only when they are needed."""
 
-from __future__ import annotations
-
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence

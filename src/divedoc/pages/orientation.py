@@ -51,7 +51,7 @@ def pending_transpose(image: Image.Image) -> Transpose | None:
         transpose = ORIENTATIONS.get(exif.get(ORIENTATION, 1))
         if transpose is None or _is_only_in_xmp(image) or (transpose in SWAPS_AXES and _is_turned(image, exif)):
             return None
-    except (SyntaxError, ValueError, TypeError, struct.error):  # Viewers show a page with broken EXIF as it is stored.
+    except SyntaxError, ValueError, TypeError, struct.error:  # Viewers show a page with broken EXIF as it is stored.
         return None
     return transpose
 

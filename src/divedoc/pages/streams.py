@@ -1,7 +1,5 @@
 """Tell whole pixel data from data that is cut short or damaged, which decoders fill up without a word."""
 
-from __future__ import annotations
-
 import io
 import os
 import re

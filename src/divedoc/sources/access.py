@@ -1,19 +1,14 @@
 """What a call may read: paths under a root, hosts beyond the public ones, and so many pages a row."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from ..base.errors import BadValue, shown
 from ..base.limits import MAX_ROW_PAGES, check_count
 from .source_file import is_url, unwrap
-
-Source = TypeVar("Source")
 
 
 @dataclass(frozen=True)
@@ -46,13 +41,13 @@ class Access:
             return Path(path).absolute()
         try:
             resolved = (self.root / path).resolve()
-        except (OSError, RuntimeError, ValueError):  # A null character, a loop of links or an endless name.
+        except OSError, ValueError:  # A null character or an endless name.
             raise BadValue(f"names {shown(path)}, which is not a usable path; name a file under image_root") from None
         if not resolved.is_relative_to(self.root):
             raise BadValue(f"names {path}, which lies outside image_root; move the file under it, or widen the root")
         return resolved
 
-    def confine(self, source: Source) -> Source | Path:
+    def confine[Source](self, source: Source) -> Source | Path:
         """With a root, a path that is given as a string resolves under it."""
         return self.path(unwrap(source)) if self.root and _is_path_string(source) else source
 

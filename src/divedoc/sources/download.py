@@ -21,7 +21,7 @@ from ..base.errors import BadValue, InputError
 from ..base.limits import DOWNLOAD_SECONDS, MAX_DOWNLOAD_BYTES
 
 MAX_REDIRECTS = 10
-MAX_ESCAPES = 1_000_000  # in a data URL; before Python 3.12, each takes some 200 bytes to decode
+MAX_ESCAPES = 1_000_000  # in a data URL, where each becomes an object of its own while it is decoded
 REDIRECTS = (301, 302, 303, 307, 308)
 PORTS = {"http": 80, "https": 443}
 # IPv6 ranges whose last 32 bits are the IPv4 address that is reached: compatible, mapped, translated and NAT64.

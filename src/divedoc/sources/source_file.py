@@ -31,7 +31,7 @@ class File:
         try:
             self._check_unchanged(self.content)
             return self.content.open("rb")
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             raise MissingFile("does not exist; check the path and the folder that it is relative to") from None
         except OSError as error:
             raise BadValue(f"cannot be opened ({error.strerror}); pass a readable image or PDF file") from None

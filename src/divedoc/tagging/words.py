@@ -1,13 +1,10 @@
 """Words as rows for token classification: their pieces, offsets and labels, in windows where they are many."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TypeAlias
 
 import numpy as np
 from transformers import PretrainedConfig
@@ -25,7 +22,7 @@ TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.DOTALL)
 Span = tuple[int, int]
 Tags = Collection[str | int]
 Boxes = Collection[Sequence[float] | None]
-LabelNames: TypeAlias = Mapping[str, int] | Mapping[int, str] | Sequence[str] | PretrainedConfig
+type LabelNames = Mapping[str, int] | Mapping[int, str] | Sequence[str] | PretrainedConfig
 
 
 @dataclass(frozen=True)

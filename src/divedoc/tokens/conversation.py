@@ -1,7 +1,5 @@
 """Questions and answers in turn, as a row or as rendered text."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Run PDFium in helper processes, where a page can neither crash the program nor hold up another thread's PDFs."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import subprocess

@@ -178,7 +178,7 @@ def readable(image: Image.Image | None = None) -> Iterator[None]:
     """Turn whatever a decoder raises into an error that gives the cause."""
     try:
         yield
-    except (MemoryError, InputError):
+    except MemoryError, InputError:
         raise
     except Image.DecompressionBombError as error:
         raise BadValue(

@@ -6,7 +6,7 @@ import mmap
 import os
 import struct
 from collections.abc import Mapping
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from PIL import ExifTags, TiffImagePlugin
 
@@ -22,8 +22,6 @@ from .tiff_support import CONVERT, check_compression
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"II\0*", b"MM*\0")  # Some programs write the last two.
 THUMBNAIL_OR_MASK = 0b101  # bits of NewSubfileType
 VALUE_BYTES = {1: 1, 2: 1, 3: 2, 4: 4, 5: 8, 6: 1, 7: 1, 8: 2, 9: 4, 10: 8, 11: 4, 12: 8, 13: 4, 16: 8}  # by type
-
-Buffer = TypeVar("Buffer", bytearray, mmap.mmap)
 
 
 class Tiff:
@@ -58,7 +56,7 @@ class Tiff:
             with readable():
                 try:
                     image = open_image(page)  # type: ignore[arg-type]
-                except (OSError, KeyError):  # Its tags are whole, so they ask for something that Pillow lacks.
+                except OSError, KeyError:  # Its tags are whole, so they ask for something that Pillow lacks.
                     raise _unreadable(self._tags(stream, offset)) from None
         return read_image(image, orient=self.orient)
 
@@ -93,7 +91,7 @@ class Tiff:
         tags = self._tags(stream, offset)
         return None if tags.get(ExifTags.Base.NewSubfileType, 0) & THUMBNAIL_OR_MASK else stored_size(tags)
 
-    def _unchain(self, content: Buffer) -> Buffer:
+    def _unchain[Buffer: (bytearray, mmap.mmap)](self, content: Buffer) -> Buffer:
         """End the chain at its first directory. Otherwise libtiff walks all of it for each page that it decodes."""
         self.link.pack_into(content, self.first_link, 0)
         return content

@@ -4,7 +4,6 @@ import inspect
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from .instructions import Code, numba
 from .vectors import levels
@@ -16,20 +15,18 @@ OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nr
 # Numba refreshes its cache only when a kernel's own file changes, so the primitives' files go into the cache's names.
 PRIMITIVES = zlib.crc32(b"".join(Path(inspect.getfile(part)).read_bytes() for part in (Code, levels)))
 
-Function = TypeVar("Function", bound=Callable[..., object])
 
-
-def step(function: Function) -> Function:
+def step[Function: Callable[..., object]](function: Function) -> Function:
     """For a function that only kernels call. It is compiled and cached as a part of them."""
     return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., object]](function: Function) -> Function:
     """For one that calls steps in its turn. LLVM would otherwise optimise those again at each level."""
     return numba.njit(inline="always", **OPTIONS)(function)
 
 
-def kernel(signature: object) -> Callable[[Function], Function]:
+def kernel[Function: Callable[..., object]](signature: object) -> Callable[[Function], Function]:
     def compile_(function: Function) -> Function:
         function.__qualname__ += f"_{PRIMITIVES:x}"
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,7 +99,7 @@ def _replies(generator: PageGenerator, pages: Sequence[Document], questions: Seq
     with progress_bar(len(pages) * len(texts)) as bar:
         for stretch in pages[:1], pages[1:]:  # The first page shares no batch, so the time left is known after it.
             arriving = generator.replies((page, texts) for page in stretch)
-            while batch := list(islice(arriving, generator.batch_size)):
+            for batch in batched(arriving, generator.batch_size, strict=False):
                 for replies in batch:
                     if isinstance(replies, InputError):
                         raise replies

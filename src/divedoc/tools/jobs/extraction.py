@@ -1,8 +1,5 @@
 """The `extract` command: a row for each document, and a column for each field."""
 
-from __future__ import annotations
-
-import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -93,7 +90,7 @@ class Extraction:
         return self._report(documents, tally)
 
     def _plan(self, path: Path, run: Run) -> Planned:
-        if os.path.isdir(path):  # noqa: PTH112  (pathlib raises where a folder may not be searched)
+        if path.is_dir():
             return Planned(path, error=f"{path} is a folder that cannot be read; check its permissions")
         try:
             return Planned(path, *run.add([path], list(self._prompts.values()) or [self._structure_prompt], self.pages))

@@ -1,7 +1,5 @@
 """Find the documents that files, folders and patterns name."""
 
-# ruff: noqa: PTH110, PTH111, PTH112, PTH113, PTH122  (pathlib raises where a folder may not be searched)
-
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -40,10 +38,10 @@ def find_documents(paths: Sequence[str], ignored: Iterable[Path] = ()) -> Inbox:
         start, pattern = _split_pattern(given)
         for path in _found(given, start, pattern):
             is_named = path == start
-            is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+            is_special = path.exists() and not path.is_file() and not path.is_dir()
             if is_special and is_named:
                 raise ValueError(f"{given} is a pipe or a device; save the document as a file")
-            if not is_special and (is_named or path.suffix.lower() in SUFFIXES or os.path.isdir(path)):
+            if not is_special and (is_named or path.suffix.lower() in SUFFIXES or path.is_dir()):
                 documents.setdefault(os.path.realpath(path), path)
             else:
                 others.add(os.path.realpath(path))
@@ -61,14 +59,14 @@ def find_documents(paths: Sequence[str], ignored: Iterable[Path] = ()) -> Inbox:
 
 def _split_pattern(given: str) -> tuple[Path, Pattern]:
     """The longest start of a path that exists, and the rest. So `[` and `*` in real names mean themselves."""
-    path = Path(given if os.path.lexists(given) else os.path.expanduser(given))
+    path = Path(given if os.path.lexists(given) else os.path.expanduser(given))  # noqa: PTH111  (pathlib raises)
     start = next((start for start in (path, *path.parents) if os.path.lexists(start)), path)
     return start, path.parts[len(start.parts) :]
 
 
 def _found(given: str, start: Path, pattern: Pattern) -> list[Path]:
     found = list(_matches(start, pattern, set())) if given else []
-    is_folder = bool(given) and os.path.isdir(start)
+    is_folder = bool(given) and start.is_dir()
     if is_folder and found == [start]:
         raise PermissionError(f"the folder {start} cannot be read; check its permissions")
     if not found and (pattern or not is_folder):
@@ -81,7 +79,7 @@ def _matches(path: Path, pattern: Pattern, visited: set[tuple[str, Pattern]]) ->
 
     `glob` would pass over unreadable folders in silence, and follow a loop of links round and round.
     """
-    if not os.path.isdir(path):
+    if not path.is_dir():
         if pattern in ((), (ANY_FOLDERS,)):
             yield path
         return
@@ -118,5 +116,5 @@ def _name_matches(name: str, pattern: str) -> bool:
     """
     if name.startswith(".") and not pattern.startswith("."):
         return False
-    stem, suffix = os.path.splitext(name)
+    stem, suffix = Path(name).stem, Path(name).suffix
     return name == pattern or any(fnmatch(stem + case, pattern) for case in (suffix, suffix.lower(), suffix.upper()))

@@ -1,7 +1,5 @@
 """The engine of `evaluate` and `extract`: ask each prompt of each page, unless the journal has the reply already."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager

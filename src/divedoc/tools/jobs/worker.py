@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import groupby, islice
+from itertools import batched, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,7 +97,7 @@ class Worker:
                     yield page, list(prompts.values())
 
         replies = generator.replies(work())
-        while batch := list(islice(replies, self.batch_size)):
+        for batch in batched(replies, self.batch_size, strict=False):
             yield {keys.popleft(): self._outcome(parts) for parts in batch}
             while unopened:
                 yield unopened.popleft()

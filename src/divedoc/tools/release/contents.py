@@ -55,7 +55,7 @@ def _vocabulary_digest(release: Repo) -> str:
 
     try:
         return vocabulary_digest(release.read(VOCABULARY))
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise ValueError(f"{VOCABULARY} in {release} is not a tokenizer; fetch it again") from None
 
 

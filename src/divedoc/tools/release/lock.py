@@ -1,7 +1,5 @@
 """The lock file: what a release is made from, what its files hash to, and how it behaves."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

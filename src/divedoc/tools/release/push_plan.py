@@ -1,7 +1,5 @@
 """Decide what a push may change, from what the Hub repo holds. Nothing on the Hub is changed here."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What goes into a release: a stock variant of the processor, or a saved one and perhaps the model beside it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerFast

@@ -1,7 +1,5 @@
 """POST /ask: an uploaded document and a question in, the answer and its page out."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math

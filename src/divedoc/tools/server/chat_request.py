@@ -1,7 +1,5 @@
 """The body of a request to /v1/chat/completions. What DIVE-Doc cannot honour is refused."""
 
-from __future__ import annotations
-
 import base64
 from contextlib import suppress
 from typing import Annotated, Any, Literal

@@ -1,7 +1,5 @@
 """Every failure as a status and a body in the shape of OpenAI's errors."""
 
-from __future__ import annotations
-
 import json
 import logging
 from typing import Any

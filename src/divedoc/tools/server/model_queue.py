@@ -5,11 +5,8 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import TypeVar
 
 import torch
-
-Result = TypeVar("Result")
 
 
 class ModelQueue:
@@ -22,7 +19,7 @@ class ModelQueue:
         # Requests wait at this lock, because the executor's own queue would keep the pages of cancelled ones.
         self._turn = asyncio.Lock()
 
-    async def run(self, work: Callable[[], Result]) -> Result:
+    async def run[Result](self, work: Callable[[], Result]) -> Result:
         """If the calling task is cancelled, the work stops before the model's next layer."""
         is_abandoned = threading.Event()
         async with self._turn:
@@ -31,7 +28,7 @@ class ModelQueue:
             finally:
                 is_abandoned.set()
 
-    def _run_until(self, is_abandoned: threading.Event, work: Callable[[], Result]) -> Result:
+    def _run_until[Result](self, is_abandoned: threading.Event, work: Callable[[], Result]) -> Result:
         """A stopping criterion would come too late: nearly all of a page's time passes before its first token."""
 
         def stop_if_abandoned(layer: torch.nn.Module, inputs: object) -> None:

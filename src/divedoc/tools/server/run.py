@@ -14,7 +14,7 @@ from ..jobs.checkpoints import Checkpoint
 from .app import create_app
 from .settings import ServerSettings
 
-PYTHON_GC_THRESHOLD = 700
+PYTHON_GC_THRESHOLD = 2000
 
 
 def load_app(

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 from ...base.errors import BadValue, one_line
 from ...base.files import json_bytes, sha256
 from ...hub.repo import hub_step
 from .grids import TableRow
 
-Dataset: TypeAlias = Any  # of `datasets`, which is optional
+type Dataset = Any  # of `datasets`, which is optional
 
 
 class DatasetRows(Sequence[TableRow]):
