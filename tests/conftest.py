@@ -1,6 +1,7 @@
 import atexit
 import gc
 import json
+import multiprocessing
 import os
 import socket
 import tarfile
@@ -29,6 +30,7 @@ settings.load_profile("seeded")
 STARTUP = Path(__file__).parent / "startup"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 atexit.unregister(gc.freeze)  # pytest's workers run that start-up file too, and their standard error is shown.
+multiprocessing.set_forkserver_preload(["divedoc.processing"])  # Otherwise each DataLoader worker imports torch.
 
 # The Hub's client cannot connect if this time limit is more than 24 days, which some mirrors set to mean "never".
 huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT = min(huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT, 3600)
